@@ -1,0 +1,1 @@
+"""Accurate, calibrated deep ensembles from labelled images."""

@@ -1,0 +1,159 @@
+"""Folders on a local disk or in a bucket, with atomic writes."""
+
+import json
+import logging
+import os
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from pyarrow import fs
+
+from dash_ray.errors import UserError
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+OUTAGE_SECONDS = 600.0
+
+
+def is_uri(location: str) -> bool:
+    return "://" in location
+
+
+def absolute(location: str) -> str:
+    """The same place, named so that any process in any working directory finds it."""
+    return location if is_uri(location) else str(Path(location).expanduser().resolve())
+
+
+@cache
+def _connect(location: str) -> tuple[fs.FileSystem, str]:
+    try:
+        filesystem, path = fs.FileSystem.from_uri(location)
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"Cannot open {location}: {error}") from None
+    return filesystem, path.rstrip("/") or "/"
+
+
+def locate(location: str) -> tuple[fs.FileSystem, str]:
+    """The pyarrow filesystem of a path or URI, and the path within it."""
+    return _connect(absolute(location))
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder that can be sent to another process. Readers never see half a file."""
+
+    root: str
+    parts: tuple[str, ...] = ()
+    patience: float = 0.0
+    """Seconds for which a failing bucket is tried again."""
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> "Folder":
+        return cls(absolute(os.fspath(location)))
+
+    def patient(self) -> "Folder":
+        """For use once the folder has worked, when an error means an outage and not a typo."""
+        return replace(self, patience=OUTAGE_SECONDS)
+
+    def __truediv__(self, name: str) -> "Folder":
+        return replace(self, parts=(*self.parts, name))
+
+    def __str__(self) -> str:
+        base, mark, query = self.root.partition("?") if is_uri(self.root) else (self.root, "", "")
+        return "/".join([base.rstrip("/"), *self.parts]) + mark + query
+
+    def names(self) -> list[str]:
+        """What the folder holds; nothing if it does not exist."""
+        selector = fs.FileSelector(self._path(), allow_not_found=True)
+        entries = self._attempt(lambda: self._filesystem.get_file_info(selector))
+        return sorted(entry.base_name for entry in entries)
+
+    def read(self, name: str) -> bytes | None:
+        def read_whole() -> bytes | None:
+            with (
+                suppress(FileNotFoundError),
+                self._filesystem.open_input_stream(self._path(name), compression=None) as stream,
+            ):
+                return stream.read()
+            return None
+
+        return self._attempt(read_whole)
+
+    def write(self, name: str, content: bytes) -> None:
+        self._attempt(lambda: (self._rename_in if self._is_local else self._upload)(name, content))
+
+    def grow(self, name: str, content: bytes) -> None:
+        """Write a file that others follow: a reader with it open must see what is added."""
+        stored = self.read(name) if self._is_local else None
+        if stored is None or not content.startswith(stored):
+            return self.write(name, content)
+        with open(self._path(name), "ab") as file:
+            file.write(content[len(stored) :])
+
+    def read_json(self, name: str) -> Any:
+        content = self.read(name)
+        try:
+            return None if content is None else json.loads(content)
+        except ValueError as error:
+            raise UserError(f"{self / name} is damaged: {error}") from None
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write(name, json.dumps(value, indent=2, allow_nan=False).encode() + b"\n")
+
+    def delete(self, name: str) -> None:
+        self._remove(self._filesystem.delete_file, self._path(name))
+
+    def delete_all(self) -> None:
+        self._remove(self._filesystem.delete_dir, self._path())
+
+    @property
+    def _filesystem(self) -> fs.FileSystem:
+        return _connect(self.root)[0]
+
+    @property
+    def _is_local(self) -> bool:
+        return isinstance(self._filesystem, fs.LocalFileSystem)
+
+    def _path(self, *names: str) -> str:
+        return "/".join([_connect(self.root)[1], *self.parts, *names])
+
+    def _upload(self, name: str, content: bytes) -> None:
+        # An object appears only once its upload is complete.
+        with self._filesystem.open_output_stream(self._path(name), compression=None) as stream:
+            stream.write(content)
+
+    def _rename_in(self, name: str, content: bytes) -> None:
+        os.makedirs(self._path(), exist_ok=True)
+        partial = self._path(f".{uuid.uuid4().hex}.partial")
+        with open(partial, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, self._path(name))
+
+    def _remove(self, delete: Callable[[str], None], path: str) -> None:
+        def remove_if_present() -> None:
+            with suppress(FileNotFoundError):
+                delete(path)
+
+        self._attempt(remove_if_present)
+
+    def _attempt(self, action: Callable[[], Result]) -> Result:
+        deadline, pause = time.monotonic() + self.patience, 0.5
+        while True:
+            try:
+                return action()
+            except OSError as error:
+                if self._is_local or time.monotonic() >= deadline:
+                    raise UserError(f"Cannot use {self}: {error}") from None
+                log.warning("%s is failing; trying again in %g s: %s", self, pause, error)
+                time.sleep(pause)
+                pause = min(2 * pause, 15)
