@@ -1,0 +1,60 @@
+"""Temperature scaling of the ensemble's log-probabilities."""
+
+import torch
+from torch import Tensor
+
+from dash_ray.metrics.predictions import at_label, log_probabilities
+
+COLDEST, HOTTEST = 0.05, 20.0
+MAX_STEPS = 50
+
+
+def apply_temperature(log_probs_NK: Tensor, temperature: float | Tensor) -> Tensor:
+    """Calibrated log-probabilities. The order of the classes does not change."""
+    return log_probabilities(log_probs_NK / temperature)
+
+
+def fit_temperature(log_probs_NK: Tensor, labels_N: Tensor) -> float:
+    """The temperature between COLDEST and HOTTEST with the lowest NLL on these rows.
+
+    Rows without a mistake have no such minimum: ever more confidence would score better. They get
+    the temperature that expects one mistake in N + 2 (Laplace's rule), and at most 1.
+    """
+    return fit_temperatures(log_probs_NK[None], labels_N[None]).item()
+
+
+@torch.no_grad()
+def fit_temperatures(log_probs_SNK: Tensor, labels_SN: Tensor, start: float = 1.0) -> Tensor:
+    """`fit_temperature` for S splits at once: Newton's method, as NLL is convex in 1/T."""
+    gaps_SNK = log_probs_SNK - log_probs_SNK.amax(-1, keepdim=True)
+    target_S = at_label(gaps_SNK, labels_SN).mean(-1)
+    flawless_S = target_S == 0
+    if flawless_S.any():
+        runner_up_S = gaps_SNK.topk(2).values[..., 1].mean(-1)
+        target_S = torch.where(flawless_S, runner_up_S / (labels_SN.shape[-1] + 2), target_S)
+
+    least_S = torch.where(flawless_S, 1.0, 1 / HOTTEST).to(target_S)
+    most_S = torch.full_like(target_S, 1 / COLDEST)
+    scale_S = torch.full_like(target_S, 1 / start).clamp(least_S, most_S)
+    low_S, high_S = least_S / 2, most_S * 2  # wider, so that a step may land on a bound
+    for _ in range(MAX_STEPS):
+        mean_S, variance_S = _moments(gaps_SNK, scale_S)
+        slope_S = mean_S - target_S
+        low_S = torch.where(slope_S < 0, scale_S, low_S)
+        high_S = torch.where(slope_S > 0, scale_S, high_S)
+        newton_S = (scale_S - slope_S / variance_S.clamp_min(1e-30)).clamp(least_S, most_S)
+        trusted_S = (low_S < newton_S) & (newton_S < high_S) | (newton_S == scale_S)
+        halfway_S = (low_S * high_S).sqrt().clamp(least_S, most_S)
+        previous_S, scale_S = scale_S, torch.where(trusted_S, newton_S, halfway_S)
+        if torch.allclose(scale_S, previous_S, rtol=1e-3, atol=0):
+            break
+    return 1 / scale_S
+
+
+def _moments(gaps_SNK: Tensor, scale_S: Tensor) -> tuple[Tensor, Tensor]:
+    """The gaps' mean and variance under the scaled probabilities, averaged over rows."""
+    weighted_SNK = (gaps_SNK * scale_S[:, None, None]).exp_()
+    total_SN = weighted_SNK.sum(-1)
+    mean_SN = weighted_SNK.mul_(gaps_SNK).sum(-1) / total_SN
+    square_SN = weighted_SNK.mul_(gaps_SNK).sum(-1) / total_SN
+    return mean_SN.mean(-1), (square_SN - mean_SN.square()).mean(-1)

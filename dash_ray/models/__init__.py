@@ -1,0 +1,1 @@
+"""Networks by name: `catalog.build` turns a `NetworkSpec` into a `network.Network`."""
