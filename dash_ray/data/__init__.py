@@ -1,0 +1,1 @@
+"""From labelled images, as users keep them, to batches on the device."""

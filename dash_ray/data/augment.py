@@ -1,0 +1,85 @@
+"""Whole batches augmented on the device. Chance comes from NumPy, so every device agrees."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dash_ray.data.pixels import to_device, to_pixels
+
+SMALLEST_AREA = 0.35
+WIDEST_ASPECT = 4 / 3
+
+
+class Augment(Protocol):
+    def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
+        """A row of parameters for each of `count` images."""
+
+    def __call__(self, images: Tensor, draws: Tensor) -> Tensor:
+        """uint8 NHWC to what `to_pixels` gives."""
+
+
+def augmentation(name: str, size: int, device: torch.device) -> Augment:
+    match name:
+        case "none":
+            return Unchanged()
+        case "shift":
+            return Translate(size, max(1, size // 14), "edge", flip=False, device=device)
+        case "crop_flip":
+            return Translate(size, max(1, size // 8), "reflect", flip=True, device=device)
+        case "zoom_flip":
+            return ZoomFlip(size, device)
+    raise ValueError(f"Unknown augmentation {name}")
+
+
+class Unchanged:
+    def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
+        return np.zeros((count, 1), np.uint8)
+
+    def __call__(self, images: Tensor, draws: Tensor) -> Tensor:
+        return to_pixels(images)
+
+
+class Translate:
+    """Pad, crop and flip as one gather, from a table of the pixels that each offset reads."""
+
+    def __init__(self, size: int, reach: int, border: str, flip: bool, device: torch.device):
+        padded = np.pad(np.arange(size), reach, border)  # type: ignore[call-overload]
+        down = np.lib.stride_tricks.sliding_window_view(padded, size)
+        across = np.concatenate([down, down[:, ::-1]]) if flip else down
+        self.down, self.across = to_device(down * size, device), to_device(across.copy(), device)
+
+    def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
+        return random.integers([len(self.down), len(self.across)], size=(count, 2))
+
+    def __call__(self, images: Tensor, draws: Tensor) -> Tensor:
+        count, _, _, channels = images.shape
+        source = self.down[draws[:, 0], :, None] + self.across[draws[:, 1], None, :]
+        source = source.view(count, -1, 1).expand(-1, -1, channels)
+        return to_pixels(images.view(count, -1, channels).gather(1, source).view(images.shape))
+
+
+class ZoomFlip:
+    """A random part of the picture, enlarged to full size, and mirrored half the time."""
+
+    def __init__(self, size: int, device: torch.device):
+        centres = (2 * np.arange(size, dtype=np.float32) + 1) / size - 1
+        self.grid = to_device(np.stack(np.meshgrid(centres, centres), axis=-1), device)
+
+    def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
+        area = random.uniform(SMALLEST_AREA, 1, (count, 1))
+        aspect = WIDEST_ASPECT ** random.uniform(-1, 1, (count, 1))
+        extent = np.minimum(np.sqrt(area * aspect ** np.array([1, -1])), 1)
+        centre = (1 - extent) * random.uniform(-1, 1, (count, 2))
+        extent[:, 0] *= random.choice([-1, 1], count)
+        return np.stack([centre, extent], axis=1).astype(np.float32)
+
+    def __call__(self, images: Tensor, draws: Tensor) -> Tensor:
+        # Not affine_grid: its matrix product would be rounded under autocast or TF32.
+        grid = torch.addcmul(draws[:, 0, None, None], draws[:, 1, None, None], self.grid)
+        pixels = functional.grid_sample(
+            to_pixels(images), grid, padding_mode="border", align_corners=False
+        )
+        return pixels.clamp_(0, 1).contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,96 @@
+"""Batches on the device, for training and for evaluation."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dash_ray.data.augment import augmentation
+from dash_ray.data.dataset import Dataset, Split
+from dash_ray.data.pixels import staged, to_device, to_pixels
+from dash_ray.data.stream import ahead
+
+Placement = Literal["mapped", "resident", "streamed"]
+
+RESIDENT_SHARE = 0.25
+"""Of a GPU's free memory. The rest is for the learners."""
+UPLOAD_BYTES = 2**26
+STREAM_THREADS = 2
+
+
+class Feed:
+    """Images stay uint8 until a batch is made: in the map, on the GPU, or streamed to it."""
+
+    def __init__(
+        self, dataset: Dataset, device: torch.device | str, placement: Placement | None = None
+    ):
+        self.dataset = dataset
+        self.device = torch.device(device)
+        if self.device.type == "cuda" and self.device.index is None:
+            self.device = torch.device("cuda", torch.cuda.current_device())
+        images = dataset.train.images
+        self.placement = placement or _placement(images.nbytes, self.device)
+        self._augment = augmentation(dataset.augment, dataset.size, self.device)
+        self._resident = _upload(images, self.device) if self.placement == "resident" else None
+
+    def steps(self, batch_size: int) -> int:
+        """Batches in an epoch. All have one shape, so a remainder is left out."""
+        return max(1, len(self.dataset.train) // batch_size)
+
+    def training(self, batch_size: int, seed: int, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Augmented pixels and labels, which depend on the arguments alone."""
+        train = self.dataset.train
+        batch_size = min(batch_size, len(train))
+        random = np.random.default_rng([seed % 2**64, epoch])
+        order = random.permutation(len(train))[: self.steps(batch_size) * batch_size]
+        draws = to_device(self._augment.draw(random, len(order)), self.device).split(batch_size)
+        labels = to_device(train.labels[order], self.device).split(batch_size)
+        for step, images in enumerate(self._batches(train, train.rows[order], batch_size)):
+            yield self._augment(images, draws[step]), labels[step]
+
+    def evaluation(self, split: Split, batch_size: int) -> Iterator[Tensor]:
+        """The pixels of every row, in order."""
+        return map(to_pixels, self._batches(split, split.rows, batch_size))
+
+    def _batches(self, split: Split, rows: np.ndarray, batch_size: int) -> Iterator[Tensor]:
+        if self._resident is not None and split.images is self.dataset.train.images:
+            resident = self._resident
+            return (resident[batch] for batch in to_device(rows, self.device).split(batch_size))
+        images = np.asarray(split.images)
+
+        def gather(start: int) -> Tensor:
+            # A new thread starts on GPU 0, where pinning would open a second context.
+            with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
+                return staged(images[rows[start : start + batch_size]], self.device)
+
+        starts = range(0, len(rows), batch_size)
+        if self.placement == "mapped":
+            batches: Iterator[Tensor] = map(gather, starts)
+        else:
+            batches = ahead(gather, starts, STREAM_THREADS)
+        return (batch.to(self.device, non_blocking=True) for batch in batches)
+
+
+def _placement(image_bytes: int, device: torch.device) -> Placement:
+    if device.type == "cpu":
+        return "mapped"
+    fits = device.type == "cuda" and image_bytes <= RESIDENT_SHARE * _free_bytes(device)
+    return "resident" if fits else "streamed"
+
+
+def _free_bytes(device: torch.device) -> int:
+    """With what torch keeps from earlier trials and would hand out again."""
+    kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + kept
+
+
+def _upload(images: np.ndarray, device: torch.device) -> Tensor:
+    """A piece at a time, so that the host never holds a second copy."""
+    resident = torch.empty(images.shape, dtype=torch.uint8, device=device)
+    count = max(1, UPLOAD_BYTES // images[0].nbytes)
+    for start in range(0, len(images), count):
+        resident[start : start + count] = torch.from_numpy(np.array(images[start : start + count]))
+    return resident

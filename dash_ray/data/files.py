@@ -1,0 +1,87 @@
+"""The user's files, on any pyarrow filesystem."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyarrow import fs
+
+from dash_ray.errors import UserError
+from dash_ray.storage import locate
+
+# HEIC is listed so that it is refused by name and not passed over.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif"),
+)
+LEFTOVERS = {
+    *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
+    *("lost+found", "thumbs.db", "desktop.ini", "icon\r", "_success"),
+}
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, UnicodeError, pa.ArrowException) as error:
+        raise UserError(f"Cannot read {what}: {error}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    filesystem: fs.FileSystem
+    path: str
+    kind: fs.FileType = fs.FileType.NotFound
+    stamp: str = ""
+    """Changes when the content does."""
+
+    @classmethod
+    def of(cls, filesystem: fs.FileSystem, info: fs.FileInfo) -> "File":
+        stamp = f"{info.path} {info.size} {info.mtime_ns}"
+        if info.is_file and isinstance(filesystem, fs.LocalFileSystem):
+            # Archives and `cp -p` set the modification time; nothing can set this one.
+            stamp += f" {os.stat(info.path).st_ctime_ns}"
+        return cls(filesystem, info.path, info.type, stamp)
+
+    @property
+    def exists(self) -> bool:
+        return self.kind != fs.FileType.NotFound
+
+    @property
+    def is_folder(self) -> bool:
+        return self.kind == fs.FileType.Directory
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    def read(self, compression: str | None = None) -> bytes:
+        with reading(self.path), self.filesystem.open_input_stream(self.path, compression) as file:
+            return file.read()
+
+
+def file_at(location: str) -> File:
+    filesystem, path = locate(location)
+    with reading(location):
+        return File.of(filesystem, filesystem.get_file_info(path))
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def list_folder(filesystem: fs.FileSystem, path: str, recursive: bool) -> dict[str, File]:
+    """Files and folders by relative path, sorted, less what systems and notebooks leave behind."""
+    selector = fs.FileSelector(path, recursive=recursive, allow_not_found=True)
+    start = len(path.rstrip("/")) + 1
+    with reading(path):
+        found = {info.path[start:]: info for info in filesystem.get_file_info(selector)}
+        return {
+            name: File.of(filesystem, found[name])
+            for name in sorted(found)
+            if not any(part[:1] == "." or part.lower() in LEFTOVERS for part in name.split("/"))
+        }

@@ -1,0 +1,20 @@
+"""From decoded images to what a network takes, the same in training and prediction."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def to_pixels(images: Tensor) -> Tensor:
+    """uint8 NHWC to float32 NCHW in 0..1, laid out channels-last. The network normalises."""
+    return images.float().div_(255).permute(0, 3, 1, 2)
+
+
+def staged(array: np.ndarray, device: torch.device) -> Tensor:
+    """In host memory from which the device can copy without making the host wait."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory() if device.type == "cuda" else tensor
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    return staged(array, device).to(device, non_blocking=True)

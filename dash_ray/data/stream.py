@@ -1,0 +1,102 @@
+"""Decoding in parallel, a chunk at a time, so that memory does not grow with the data."""
+
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+
+from dash_ray.data.images import CorruptImage, Picture, decode_measured
+from dash_ray.data.source import Part
+
+log = logging.getLogger(__name__)
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CHUNK_IMAGES = 256
+CHUNK_BYTES = 2**22
+MAX_THREADS = 32
+PROGRESS_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Chunk:
+    names: list[str]
+    labels: list[str | None]
+    images: np.ndarray
+    """uint8 [N, size, size, channels]"""
+    stored_sizes: list[tuple[int, int]]
+    corrupt: list[str]
+    """`name: reason` for each picture that is left out of the fields above."""
+
+
+def ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
+    """`map` in threads, only a little ahead of its reader: Executor.map reads all its input."""
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="dash_ray.data")
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def decode_rows(part: Part, rows: np.ndarray, size: int, channels: int) -> Iterator[Chunk]:
+    """In order. Threads suffice because Pillow and pyarrow release the GIL."""
+
+    def decode_chunk(pictures: list[tuple[int, Picture]]) -> Chunk:
+        images = np.empty((len(pictures), size, size, channels), np.uint8)
+        kept: list[int] = []
+        stored_sizes, corrupt = [], []
+        for row, picture in pictures:
+            try:
+                images[len(kept)], stored_size = decode_measured(picture, size, channels)
+            except CorruptImage as error:
+                corrupt.append(f"{part.names[row]}: {error}")
+            else:
+                kept.append(row)
+                stored_sizes.append(stored_size)
+        names, labels = [part.names[row] for row in kept], [part.labels[row] for row in kept]
+        return Chunk(names, labels, images[: len(kept)], stored_sizes, corrupt)
+
+    pictures = zip(rows.tolist(), part.read(rows), strict=True)
+    chunks = _grouped(pictures, max(1, min(CHUNK_IMAGES, CHUNK_BYTES // (size * size * channels))))
+    done, reported = 0, time.monotonic()
+    for chunk in ahead(decode_chunk, chunks, min(MAX_THREADS, _cores())):
+        yield chunk
+        done += len(chunk.names) + len(chunk.corrupt)
+        if time.monotonic() - reported >= PROGRESS_SECONDS:
+            log.info("Decoded %s of %s images.", f"{done:,}", f"{len(rows):,}")
+            reported = time.monotonic()
+
+
+def _grouped(
+    pictures: Iterator[tuple[int, Picture]], count: int
+) -> Iterator[list[tuple[int, Picture]]]:
+    """Groups of `count`, or fewer where the pictures are large and already in memory."""
+    while True:
+        group, held = [], 0
+        for row, picture in islice(pictures, count):
+            group.append((row, picture))
+            held += len(picture) if isinstance(picture, bytes) else 0
+            if held > CHUNK_BYTES:
+                break
+        if not group:
+            return
+        yield group
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
