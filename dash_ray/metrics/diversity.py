@@ -18,7 +18,7 @@ def disagreement(predictions_MN: Tensor) -> Tensor:
 
 
 def ratio_error(correct_MN: Tensor) -> Tensor:
-    """Mistakes of one over mistakes of both, averaged over pairs. Not finite if a pair shares none."""
+    """Lone mistakes over shared ones, averaged over pairs. Not finite if a pair shares none."""
     first, second = _pairs(~correct_MN)
     return ((first ^ second).sum(-1) / (first & second).sum(-1)).mean()
 

@@ -1,24 +1,90 @@
-"""From a name to a network."""
+"""From a name to a network. torchvision and timm take seconds to import, so they load on demand."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
+from torch import nn
 
-from dash_ray.config.models import NetworkSpec
+from dash_ray.config.models import BUILT_IN, NetworkSpec
+from dash_ray.errors import UserError
+from dash_ray.models.external import from_factory, from_timm, from_torchvision
 from dash_ray.models.network import Architecture, Network
 from dash_ray.models.small import small
 
 
 def build(spec: NetworkSpec, *, download: bool = True) -> Network:
-    """Initial weights come from torch's global generator."""
-    return Network(spec, _architecture(spec)).to(memory_format=torch.channels_last)
+    """A network on the CPU, in training mode, initialised from torch's global generator.
 
-
-def _architecture(spec: NetworkSpec) -> Architecture:
-    if spec.name == "small":
-        return small(spec)
-    from dash_ray.models.papers import ARCHITECTURES
-
-    return ARCHITECTURES[spec.name](spec)
+    It is already in its best memory layout, so only move it to a device.
+    With `download=False` pretrained weights are not fetched, as stored ones are about to be loaded.
+    """
+    network = Network(spec, _architecture(spec, fetch=spec.pretrained and download))
+    if network.preprocess.layout == torch.channels_last:
+        network.to(memory_format=torch.channels_last)
+    return network
 
 
 def check(spec: NetworkSpec) -> None:
-    build(spec)
+    """Raise UserError unless the network can be built and can train on such images.
+
+    Pretrained weights are fetched into this machine's cache.
+    """
+    with torch.random.fork_rng(devices=[]):
+        network = build(spec)
+        with _explained(spec):
+            network(torch.rand(2, spec.channels, spec.size, spec.size)).sum().backward()
+
+
+@torch.no_grad()
+def multiply_adds(network: Network) -> int:
+    """Of the convolution and linear layers, for one image. Attention is not counted."""
+    # torch's FlopCounterMode would import the compiler, which takes over a second.
+    counts: list[int] = []
+    hooks = [
+        layer.register_forward_hook(
+            lambda layer, _, output: counts.append(output.numel() * layer.weight[0].numel())
+        )
+        for layer in network.modules()
+        if isinstance(layer, nn.Conv2d | nn.Linear)
+    ]
+    spec, training = network.spec, network.training
+    network.eval()(network.preprocess.mean.new_zeros(1, spec.channels, spec.size, spec.size))
+    network.train(training)
+    for hook in hooks:
+        hook.remove()
+    return sum(counts)
+
+
+def _architecture(spec: NetworkSpec, fetch: bool) -> Architecture:
+    if spec.name == "small":
+        return small(spec)
+    if spec.name in BUILT_IN:
+        from dash_ray.models.papers import ARCHITECTURES
+
+        return ARCHITECTURES[spec.name](spec)
+    library, _, name = spec.name.partition("/")
+    with _explained(spec):
+        if library == "timm":
+            return from_timm(name, spec, fetch)
+        if library == "torchvision":
+            return from_torchvision(name, spec, fetch)
+        return from_factory(spec, fetch)
+
+
+@contextmanager
+def _explained(spec: NetworkSpec) -> Iterator[None]:
+    """Other people's code and downloads can fail in any way."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        remedy = "Check the model, or choose another model or image size."
+        if spec.pretrained:
+            remedy += " Pretrained weights must be reachable, or in this machine's cache."
+        raise UserError(
+            f"{spec.name} cannot be used on {spec.channels}-channel images of {spec.size} px.\n"
+            f"{cause:.300}\n{remedy}"
+        ) from error

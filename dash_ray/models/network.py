@@ -23,6 +23,7 @@ class Preprocess(nn.Module):
     ) -> None:
         super().__init__()
         self.size = size
+        self.layout = torch.channels_last
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
@@ -31,7 +32,7 @@ class Preprocess(nn.Module):
             shrinking = pixels.shape[-1] > self.size[-1]
             pixels = F.interpolate(pixels, self.size, mode="bilinear", antialias=shrinking)
         # Grey pixels broadcast against three means, which also makes them three channels.
-        return ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        return ((pixels - self.mean) / self.std).contiguous(memory_format=self.layout)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,56 @@
+"""What each further member adds."""
+
+import itertools
+import math
+import random
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from dash_ray.metrics.calibration import calibrated_scores
+from dash_ray.metrics.predictions import ensemble_log_probs
+
+
+@torch.no_grad()
+def scores_by_size(
+    logits_MNK: Tensor, labels_N: Tensor, most_subsets: int = 10
+) -> list[dict[str, float]]:
+    """`members`, `accuracy` and `cal_nll` for sizes 1 to M, averaged over subsets of members."""
+    rows = []
+    for size in range(1, len(logits_MNK) + 1):
+        subsets = _subsets(len(logits_MNK), size, most_subsets)
+        scores = [_scores(logits_MNK[list(subset)], labels_N) for subset in subsets]
+        means = {name: sum(each[name] for each in scores) / len(scores) for name in scores[0]}
+        rows.append({"members": size} | means)
+    return rows
+
+
+def _scores(logits_MNK: Tensor, labels_N: Tensor) -> dict[str, float]:
+    log_probs_NK = ensemble_log_probs(logits_MNK)
+    scores = calibrated_scores(log_probs_NK, labels_N)
+    scores["accuracy"] = (log_probs_NK.argmax(-1) == labels_N).double().mean()
+    return {name: scores[name].item() for name in ("accuracy", "cal_nll") if name in scores}
+
+
+def _subsets(members: int, size: int, most: int) -> list[tuple[int, ...]]:
+    if math.comb(members, size) <= most:
+        return list(itertools.combinations(range(members), size))
+    generator = random.Random(0)
+    chosen: set[tuple[int, ...]] = set()
+    while len(chosen) < most:
+        chosen.add(tuple(sorted(generator.sample(range(members), size))))
+    return sorted(chosen)
+
+
+def deep_ensemble_equivalent(cal_nll: float, reference_cal_nll: Sequence[float]) -> float:
+    """How many independent members first match `cal_nll`, between 1 and the most measured.
+
+    `reference_cal_nll[i]` belongs to a deep ensemble of i + 1 members.
+    """
+    if cal_nll >= reference_cal_nll[0]:
+        return 1.0
+    for size, (worse, better) in enumerate(itertools.pairwise(reference_cal_nll), start=1):
+        if cal_nll >= better:
+            return size + (worse - cal_nll) / (worse - better)
+    return float(len(reference_cal_nll))

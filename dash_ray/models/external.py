@@ -1,0 +1,169 @@
+"""Other people's networks: torchvision's, timm's, and the user's own."""
+
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dash_ray.config.base import suggest
+from dash_ray.config.models import NetworkSpec
+from dash_ray.errors import UserError
+from dash_ray.models.network import Architecture, Preprocess
+
+# ImageNet networks shrink their input 32 times, and pretrained filters expect large objects.
+LEAST_SIZE, LEAST_PRETRAINED_SIZE = 64, 128
+
+
+def from_timm(name: str, spec: NetworkSpec, fetch: bool) -> Architecture:
+    try:
+        import timm
+    except ImportError:
+        raise UserError(f"{spec.name} needs timm: pip install 'dash-ray[timm]'") from None
+
+    if not timm.is_model(name):
+        known = timm.list_models()
+        raise UserError(f"timm has no model {name}: {_closest(name.partition('.')[0], known)}")
+    model: Any = timm.create_model(name, pretrained=fetch, num_classes=0)
+    preprocess = _hub_preprocess(spec, model.pretrained_cfg)
+    return Architecture(model, _probe(model, preprocess, spec).shape[1], preprocess=preprocess)
+
+
+def from_torchvision(name: str, spec: NetworkSpec, fetch: bool) -> Architecture:
+    from torchvision import models
+
+    if name not in (known := models.list_models(models)):
+        raise UserError(f"torchvision has no classifier {name}: {_closest(name, known)}")
+    weights = models.get_model_weights(name)["DEFAULT"]
+    transforms, least = weights.transforms(), weights.meta["min_size"]
+    has_side_heads = name in ("googlenet", "inception_v3")
+    options: dict[str, Any] = {}
+    if name.startswith("vit_"):
+        least = least if spec.pretrained else (224, 224)
+        options = {"image_size": least[0]}
+    elif has_side_heads:
+        options = {"transform_input": spec.pretrained, "init_weights": not fetch}
+
+    model = models.get_model(name, weights=weights if fetch else None, **options)
+    if has_side_heads:
+        model.aux_logits = False
+        model.aux1 = model.aux2 = model.AuxLogits = None
+    if name.startswith("squeezenet"):  # it classifies with a convolution, before pooling
+        model.classifier[1] = nn.Identity()
+    inputs = {
+        "mean": transforms.mean,
+        "std": transforms.std,
+        "input_size": least,
+        "fixed_input_size": name.startswith(("vit_", "maxvit_")),
+        # What meta calls the least is only the training size for the others.
+        "min_input_size": least if name == "inception_v3" else (1, 1),
+    }
+    preprocess = _hub_preprocess(spec, inputs)
+    _detach_head(model, preprocess, spec)
+    return Architecture(model, _probe(model, preprocess, spec).shape[1], preprocess=preprocess)
+
+
+def from_factory(spec: NetworkSpec, fetch: bool) -> Architecture:
+    factory = _import_factory(spec.name)
+    accepted = inspect.signature(factory).parameters
+    # This also keeps a stored spec from calling just any function.
+    if "classes" not in accepted:
+        raise UserError(f"{spec.name} must take `classes`, as in `def make(classes): ...`")
+    if spec.pretrained and "pretrained" not in accepted:
+        raise UserError(
+            f"{spec.name} takes no `pretrained`: add that argument, or drop the setting."
+        )
+    offered = spec.model_dump(include={"classes", "channels", "size"}) | {"pretrained": fetch}
+    model = factory(**{key: value for key, value in offered.items() if key in accepted})
+    if not isinstance(model, nn.Module):
+        raise UserError(f"{spec.name} must return an nn.Module, not {type(model).__name__}.")
+
+    inputs = getattr(model, "pretrained_cfg", None)
+    preprocess = _hub_preprocess(spec, inputs) if inputs else Preprocess(spec.mean, spec.std)
+    preprocess.layout = torch.contiguous_format  # the usual x.view(len(x), -1) works in no other
+    logits = _probe(model, preprocess, spec)
+    if logits.shape[1] != spec.classes:
+        raise UserError(f"{spec.name} gives {logits.shape[1]} logits for {spec.classes} classes.")
+    if (logits >= 0).all() and torch.allclose(logits.sum(1), logits.new_ones(1)):
+        raise UserError(f"{spec.name} returns probabilities: remove its softmax to give logits.")
+    if head := _detach_head(model, preprocess, spec):
+        return Architecture(model, head.in_features, head=head, preprocess=preprocess)
+    if spec.bottleneck:
+        raise UserError(f"This method needs features: end {spec.name} with an nn.Linear layer.")
+    return Architecture(model, spec.classes, head=nn.Identity(), preprocess=preprocess)
+
+
+def _import_factory(name: str) -> Callable[..., Any]:
+    module_name, _, attribute = name.partition(":")
+    # `python -m dash_ray.train` sees the current folder, so `dash-ray train` should too.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        module = importlib.import_module(module_name)
+    except ImportError as error:
+        raise UserError(
+            f"Cannot import {name}: {error}. Install it, or run from the folder that holds it."
+        ) from error
+    if not hasattr(module, attribute):
+        public = [key for key in vars(module) if not key.startswith("_")]
+        raise UserError(f"{module_name} has no {attribute}: {_closest(attribute, public)}")
+    return getattr(module, attribute)
+
+
+def _closest(name: str, known: list[str]) -> str:
+    remedy = suggest(name, known)
+    return remedy if len(remedy) < 200 else f"none of its {len(known)} names is close."
+
+
+def _hub_preprocess(spec: NetworkSpec, inputs: Mapping[str, Any]) -> Preprocess:
+    """`inputs` is laid out like timm's `pretrained_cfg`."""
+    if inputs.get("fixed_input_size"):
+        height, width = inputs["input_size"][-2:]
+    else:
+        least = LEAST_PRETRAINED_SIZE if spec.pretrained else LEAST_SIZE
+        height = width = max(spec.size, least, *(inputs.get("min_input_size") or ()))
+    if spec.pretrained:
+        return Preprocess(inputs["mean"], inputs["std"], (height, width))
+    copies = 3 if spec.channels == 1 else 1
+    return Preprocess(spec.mean * copies, spec.std * copies, (height, width))
+
+
+@torch.no_grad()
+def _probe(model: nn.Module, preprocess: Preprocess, spec: NetworkSpec) -> Tensor:
+    """The model's output for two grey images. Its BatchNorm statistics do not move."""
+    output = model.eval()(preprocess(torch.full((2, spec.channels, spec.size, spec.size), 0.5)))
+    model.train()
+    if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != 2:
+        found = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise UserError(f"{spec.name} must give one row an image, but two images gave {found}.")
+    return output
+
+
+def _detach_head(model: nn.Module, preprocess: Preprocess, spec: NetworkSpec) -> nn.Linear | None:
+    """Take out the linear layer that gives the output, if any, so that the model gives features."""
+    calls: list[tuple[nn.Module, Tensor]] = []
+    linear = {layer: name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
+    hooks = [
+        layer.register_forward_hook(lambda layer, _, output: calls.append((layer, output)))
+        for layer in linear
+    ]
+    output = _probe(model, preprocess, spec)
+    for hook in hooks:
+        hook.remove()
+    heads = [layer for layer, result in calls if result is output]
+    if not heads or [layer for layer, _ in calls].count(heads[0]) > 1:
+        return None
+    (head,) = heads
+    assert isinstance(head, nn.Linear)
+    model.set_submodule(linear[head], _RemovedLinear(head.in_features))
+    return head
+
+
+class _RemovedLinear(nn.Identity):
+    def __init__(self, in_features: int) -> None:
+        super().__init__()
+        self.in_features = in_features  # forward methods often flatten to it
