@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dash_ray.config.data import BUILT_IN_DATA, DataSettings
+from dash_ray.config.data import DataSettings
 from dash_ray.data import store
 from dash_ray.data.cache import entry
 from dash_ray.data.layouts.columns import words
-from dash_ray.data.scan import scan
+from dash_ray.data.scan import is_built_in, scan
 from dash_ray.data.selection import Selection, for_training, hold_out
 from dash_ray.data.source import Source, digest, some
 from dash_ray.data.store import Store
@@ -61,7 +61,8 @@ class Dataset:
 
 def load(settings: DataSettings) -> Dataset:
     stored = decoded(settings)
-    notes = stored.notes + skipped(stored.corrupt, settings.skip_corrupt)
+    refuse_corrupt(stored.corrupt, settings.skip_corrupt)
+    notes = stored.notes + skipped_notes(stored)
     rows = split_rows(stored, settings)
     if lost := sorted(set(range(len(stored.classes))) - set(stored.labels[rows["train"]].tolist())):
         raise UserError(
@@ -118,36 +119,33 @@ def through_cache(
 ) -> Store:
     """`choices` is all that `select` depends on, besides the source."""
     source = cache(lambda: scan(settings))
-    built_in = settings.data in BUILT_IN_DATA
+    built_in = is_built_in(settings)
     place = settings.data if built_in else absolute(settings.data)
     columns = settings.image_column, settings.label_column
     key = digest(map(repr, [store.FORMAT_VERSION, place, *columns, size, channels, *choices]))
 
     def write(folder: Path) -> None:
         selection = select(source())
-        missing = [
-            f"{source().parts[split].names[row]}: no such file"
-            for split, rows in selection.rows.items()
-            for row in np.intersect1d(rows, source().parts[split].missing).astype(int)
-        ]
-        skipped(missing, settings.skip_corrupt)
+        for split, rows in selection.rows.items():
+            refuse_corrupt(source().parts[split].absent(rows), settings.skip_corrupt)
         store.write(folder, source(), selection, size, channels)
 
     with entry(key, "built-in" if built_in else source().stamp(), write, store.intact) as folder:
         return Store.open(folder)
 
 
-def skipped(corrupt: list[str], allowed: bool) -> list[str]:
-    """The note on unreadable images; or the refusal, unless skipping them was asked for."""
-    if corrupt and not allowed:
+def refuse_corrupt(corrupt: list[str], skip: bool) -> None:
+    if corrupt and not skip:
         listing = some(corrupt, LISTED_CORRUPT, "\n  ")
         raise UserError(
             f"Cannot read {len(corrupt):,} of the images:\n  {listing}\n"
             "Replace or remove them, or pass --skip-corrupt. `dash-ray check` lists them all."
         )
-    return [f"Skipped {len(corrupt):,} unreadable images: {some(corrupt, 3, '; ')}."] * bool(
-        corrupt
-    )
+
+
+def skipped_notes(stored: Store) -> list[str]:
+    note = f"Skipped {len(stored.corrupt):,} unreadable images: {some(stored.corrupt, 3, '; ')}."
+    return [note] if stored.corrupt else []
 
 
 def split_rows(stored: Store, settings: DataSettings) -> dict[str, np.ndarray]:

@@ -15,7 +15,7 @@ LAYOUTS = "Give a folder of images, a CSV or TSV of paths and labels, Parquet, o
 
 def scan(settings: DataSettings, labelled: bool = True) -> Source:
     """Without `labelled`, no label is looked for, and no image is left out for lack of one."""
-    if settings.data in BUILT_IN_DATA:
+    if is_built_in(settings):
         return built_in.scan(settings.data)
     root = file_at(settings.data)
     if not root.exists:
@@ -27,6 +27,23 @@ def scan(settings: DataSettings, labelled: bool = True) -> Source:
     if not parts:
         raise UserError("\n".join([f"{settings.data} holds no images. {LAYOUTS}", *source.notes]))
     return Source(parts, source.declared, source.notes)
+
+
+def is_built_in(settings: DataSettings) -> bool:
+    """Someone who types `digits` beside their own folder of that name may mean either."""
+    name = settings.data
+    if name not in BUILT_IN_DATA:
+        return False
+    if "data" not in settings.model_fields_set or not os.path.isdir(name):
+        return True
+    try:
+        scan(DataSettings(data=f"./{name}"), labelled=False)
+    except UserError:
+        return True
+    raise UserError(
+        f"{name} is both a built-in data set and a folder of images here.\n"
+        f"Write ./{name} for the folder; for the built-in data, run from another folder."
+    )
 
 
 def _file(file: File, settings: DataSettings, labelled: bool) -> Source:

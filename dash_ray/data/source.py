@@ -36,6 +36,11 @@ class Part:
     def __len__(self) -> int:
         return len(self.names)
 
+    def absent(self, rows: np.ndarray) -> list[str]:
+        """What is known to be wrong with these rows before they are decoded."""
+        missing = np.intersect1d(rows, self.missing).astype(int)
+        return [f"{self.names[row]}: no such file" for row in missing]
+
     @classmethod
     def of_files(cls, rows: Sequence[tuple[str, File, str | None]]) -> "Part":
         names, files, labels = zip(*rows, strict=True)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import defaultdict
 from itertools import islice
 
@@ -32,11 +33,10 @@ Entry = tuple[str, File, str | None]
 def scan(tables: list[File], settings: DataSettings, labelled: bool) -> Source:
     entries: dict[str, list[Entry]] = defaultdict(list)
     for table in tables:
+        own_split = split_named(table.name) if len(tables) > 1 else None
         for split, entry in _entries(table, settings, labelled):
-            entries[split or split_named(table.name) or "train"].append(entry)
+            entries[split or own_split or "train"].append(entry)
     _refuse_mixed_case({label for rows in entries.values() for _, _, label in rows if label})
-    if len(tables) == 1 and len(entries) == 1:
-        entries = {"train": entries.popitem()[1]}
     return Source({split: Part.of_files(rows) for split, rows in entries.items()})
 
 
@@ -77,7 +77,7 @@ def _parse(table: File, settings: DataSettings) -> tuple[list[str], list[Row]]:
     except UnicodeDecodeError:
         raise UserError(f"{table.name} is not UTF-8 text. Save it as CSV UTF-8.") from None
     separator = max(SEPARATORS, key=lambda separator: _fit(text, separator))
-    reader = _reader(text, separator)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         numbered = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
@@ -95,17 +95,18 @@ def _parse(table: File, settings: DataSettings) -> tuple[list[str], list[Row]]:
     # Joining exports repeats the header.
     records = [(line, cells) for line, cells in rows[start:] if cells != titles]
     for line, cells in records:
-        if any(cells[len(header) :]) or any("\n" in cell and is_image(cell) for cell in cells):
+        if any(cells[len(header) :]) or any(map(_swallows_rows, cells)):
             raise UserError(
                 f"Line {line} of {table.name} does not fit its {len(header)} columns. "
-                f"Put cells that hold {separator!r} in double quotes."
+                f"Put cells that hold {separator!r} in double quotes, and close each quote."
             )
     return header, records
 
 
-def _reader(text: str, separator: str, strict: bool = False) -> "csv._reader":
-    lines = io.StringIO(text, newline="")
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+def _swallows_rows(cell: str) -> bool:
+    """A quote left open takes in the lines below it, paths and all."""
+    below = cell.partition("\n")[2]
+    return bool(below) and any(map(is_image, re.split(f"[{SEPARATORS}\r\n]", below)))
 
 
 def _fit(text: str, separator: str) -> tuple[int, int]:

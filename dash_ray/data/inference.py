@@ -1,0 +1,104 @@
+"""New images for a model that is already trained, at its size, channels and class names."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from os import PathLike
+
+import numpy as np
+
+from dash_ray.config.data import DataSettings
+from dash_ray.data.dataset import Split, refuse_corrupt, skipped_notes, through_cache
+from dash_ray.data.images import Picture
+from dash_ray.data.scan import scan
+from dash_ray.data.selection import Selection, matching
+from dash_ray.data.source import SPLIT_SPELLINGS, Part, Source, some
+from dash_ray.data.stream import Chunk, decode_rows
+from dash_ray.errors import UserError
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Decodes as it is iterated, caching nothing. A chunk is empty if all of it was skipped."""
+
+    parts: Sequence[Part]
+    size: int
+    channels: int
+    skip_corrupt: bool = False
+    notes: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        """Images, with any that will turn out corrupt."""
+        return sum(map(len, self.parts))
+
+    def __iter__(self) -> Iterator[Chunk]:
+        for part in self.parts:
+            for chunk in decode_rows(part, np.arange(len(part)), self.size, self.channels):
+                refuse_corrupt(chunk.corrupt, self.skip_corrupt)
+                yield chunk
+
+
+def read(
+    settings: DataSettings,
+    size: int,
+    channels: int,
+    split: str | None = None,
+    labelled: bool = False,
+) -> Reader:
+    """Every image of a source or of one split. With `labelled`, chunks carry what labels exist."""
+    source = scan(settings, labelled)
+    parts = [source.parts[name] for name in ([_find(source, split)] if split else source.parts)]
+    missing = [problem for part in parts for problem in part.absent(np.arange(len(part)))]
+    refuse_corrupt(missing, settings.skip_corrupt)
+    return Reader(parts, size, channels, settings.skip_corrupt, source.notes)
+
+
+def read_pictures(pictures: Sequence[Picture], size: int, channels: int) -> Reader:
+    """The same for paths, bytes, PIL images or arrays in hand."""
+    names = [
+        str(picture) if isinstance(picture, str | PathLike) else f"image {number}"
+        for number, picture in enumerate(pictures)
+    ]
+    part = Part(names, [None] * len(names), lambda rows: (pictures[row] for row in rows))
+    return Reader([part], size, channels)
+
+
+def load_labelled(
+    settings: DataSettings,
+    classes: Sequence[str],
+    size: int,
+    channels: int,
+    split: str | None = None,
+) -> tuple[Split, list[str]]:
+    """Images to score, with labels that index `classes`, and notes for the user.
+
+    By default the first of test, val and train that has labels. With `max_classes`, images of
+    classes that the model lacks are left out; otherwise they are refused.
+    """
+
+    def select(source: Source) -> Selection:
+        order = [_find(source, split)] if split else ["test", "val", "train"]
+        order = [name for name in order if name in source.parts]
+        name = next((name for name in order if any(source.parts[name].labels)), None)
+        if name is None:
+            where = f"The {split} split of {settings.data}" if split else settings.data
+            raise UserError(f"{where} has no labels to score against. Use `dash-ray predict`.")
+        part, notes = source.parts[name], list(source.notes)
+        if len(source.parts) > 1:
+            notes.append(f"Using the {name} split of {settings.data}.")
+        others = {label for label in part.labels if label and settings.max_classes} - set(classes)
+        selection = matching({name: part}, classes, notes, passed_over=sorted(others))
+        if not selection.rows:
+            raise UserError(f"{settings.data} has no images of the classes {some(classes)}.")
+        return selection
+
+    choices = ["labelled", tuple(classes), split, settings.max_classes]
+    stored = through_cache(settings, choices, select, size, channels)
+    refuse_corrupt(stored.corrupt, settings.skip_corrupt and len(stored.labels) > 0)
+    return Split.of(stored, np.arange(len(stored.labels))), stored.notes + skipped_notes(stored)
+
+
+def _find(source: Source, split: str) -> str:
+    name = SPLIT_SPELLINGS.get(split.lower())
+    if name is None or name not in source.parts:
+        raise UserError(f"The data has no {split} split: choose from {some(source.parts)}.")
+    return name
