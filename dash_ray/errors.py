@@ -7,3 +7,7 @@ class UserError(Exception):
 
 class TrainingError(UserError):
     """These settings cannot be trained (divergence, no memory), so a retry would not help."""
+
+
+class Diverged(TrainingError):
+    """Every worker notices this at the same step, so their group can go on to the next job."""

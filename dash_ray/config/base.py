@@ -1,10 +1,11 @@
 """What all groups of settings share: strictness, and errors that name the remedy."""
 
 import difflib
+import os
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from dash_ray.errors import UserError
 
@@ -21,6 +22,11 @@ def lower_case(value: Any) -> Any:
     return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
 
 
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+PathText = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 CommaList = Annotated[tuple[Item, ...], BeforeValidator(_split_commas)]
 Word = Annotated[Item, BeforeValidator(lower_case)]
 

@@ -1,0 +1,121 @@
+"""Settings as YAML files."""
+
+import os
+from collections.abc import Hashable, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from dash_ray.config.base import Settings, lower_case, suggest
+from dash_ray.errors import UserError
+
+Location = str | os.PathLike[str]
+Chosen = TypeVar("Chosen", bound=Settings)
+
+MAX_BYTES = 256 * 1024
+MAX_VALUES = 20_000
+MAX_DEPTH = 16
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses what PyYAML would settle in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := lower_case(str(key.value))) in seen:
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1} sets {name} a second time")
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+
+def _decimal(loader: _Loader, node: yaml.ScalarNode) -> int | str:
+    # YAML 1.1 reads 010 as 8 and 1:30 as 90.
+    return int(node.value) if node.value.lstrip("+-").isdecimal() else node.value
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _decimal)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def configure(
+    kind: type[Chosen], config: Settings | Location | None, overrides: Mapping[str, Any]
+) -> Chosen:
+    """Settings from an object, a YAML file or a bundled preset, with overrides on top."""
+    if isinstance(config, Settings):
+        return kind.parse({**config.given(), **overrides})
+    stored = {} if config is None else read_yaml(bundled("presets", os.fspath(config)))
+    return kind.parse({**stored, **overrides})
+
+
+def read_yaml(location: str) -> dict[str, Any]:
+    """The mapping in a file, its keys in lower case with underscores."""
+    try:
+        with _open(location) as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read {location}: {error.strerror or error}") from None
+    return parse_yaml(content, location)
+
+
+def parse_yaml(content: bytes, source: str) -> dict[str, Any]:
+    if len(content) > MAX_BYTES:
+        raise UserError(f"{source} is larger than {MAX_BYTES // 1024} KiB: is it the right file?")
+    try:
+        _check_depth(content)
+        values = _normalised(yaml.load(content, _Loader), iter(range(MAX_VALUES)), depth=0)
+    except yaml.YAMLError as error:
+        reason = str(error).replace('in "<byte string>", ', "")
+        raise UserError(f"{source} is not valid YAML: {reason}") from None
+    if not isinstance(values, dict | None):
+        raise UserError(f"{source} must hold lines of the form `setting: value`.")
+    return values or {}
+
+
+def to_yaml(values: Mapping[str, Any]) -> bytes:
+    return yaml.safe_dump(dict(values), sort_keys=False, allow_unicode=True, encoding="utf-8")
+
+
+def bundled(folder: str, name: str) -> str:
+    """A file that ships in search_spaces/ or the like, unless `name` is the user's own file."""
+    if "://" in name or Path(name).expanduser().is_file():
+        return name
+    package = Path(str(files("dash_ray")))
+    # A wheel holds the folder inside the package, and a checkout beside it.
+    root = package / folder if (package / folder).is_dir() else package.parent / folder
+    known = {path.stem: path for path in root.glob("*.yaml")}
+    stem = name.removeprefix(f"{folder}/").removesuffix(".yaml")
+    if stem not in known:
+        remedy = "" if "/" in stem else f" Among the bundled {folder}, {suggest(stem, known)}"
+        raise UserError(f"There is no file {name}.{remedy}")
+    return str(known[stem])
+
+
+def _open(location: str) -> Any:
+    if "://" not in location:
+        return Path(location).expanduser().open("rb")
+    from dash_ray.storage import locate  # pyarrow is slow to import
+
+    filesystem, path = locate(location)
+    return filesystem.open_input_stream(path)
+
+
+def _check_depth(content: bytes) -> None:
+    depth = 0
+    for event in yaml.parse(content, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise yaml.YAMLError(f"it is nested more than {MAX_DEPTH} deep")
+
+
+def _normalised(value: Any, budget: Any, depth: int) -> Any:
+    if next(budget, None) is None or depth > MAX_DEPTH:
+        raise yaml.YAMLError(f"its aliases expand past {MAX_VALUES} values or {MAX_DEPTH} levels")
+    if isinstance(value, dict):
+        return {lower_case(str(k)): _normalised(v, budget, depth + 1) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_normalised(item, budget, depth + 1) for item in value]
+    return value

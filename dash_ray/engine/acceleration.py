@@ -1,0 +1,72 @@
+"""Precision and compilation.
+
+Both follow from the settings and the hardware, never from a timing or from what is already
+compiled, so that a trial's result does not depend on the trials before it.
+"""
+
+import os
+import shutil
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dash_ray.config.train import TrainConfig
+from dash_ray.methods.learner import Function
+
+# Below this many FLOPs in a batch's forward pass, a CPU loses more to casts than bf16 gains.
+CPU_BF16_FLOPS = 1e9
+# Compiling takes up to a minute. It pays after this many FLOPs on a CPU, or steps on a GPU.
+CPU_COMPILE_FLOPS = 2e14
+GPU_COMPILE_STEPS = 10_000
+
+
+@dataclass(frozen=True)
+class Acceleration:
+    device: torch.device
+    bf16: bool = False
+    compiled: bool = False
+
+    @classmethod
+    def choose(
+        cls, config: TrainConfig, device: torch.device, forward_flops: float, steps: int
+    ) -> "Acceleration":
+        if device.type == "cuda":
+            bf16_gains = torch.cuda.is_bf16_supported(including_emulation=False)
+            compiling_pays = steps >= GPU_COMPILE_STEPS
+        else:
+            bf16_gains = torch.cpu._is_avx512_bf16_supported() and forward_flops >= CPU_BF16_FLOPS
+            compiling_pays = 6 * forward_flops * steps >= CPU_COMPILE_FLOPS
+        can_compile = shutil.which(os.environ.get("CXX", "g++")) is not None
+        return cls(
+            device,
+            bf16=bf16_gains if config.precision == "auto" else config.precision == "bf16",
+            compiled=compiling_pays and can_compile if config.compile == "auto" else config.compile,
+        )
+
+    def autocast(self, enabled: bool = True) -> torch.autocast:
+        # No cache: the weights change between the two passes of a step.
+        return torch.autocast(
+            self.device.type, torch.bfloat16, enabled=self.bf16 and enabled, cache_enabled=False
+        )
+
+    def __call__(self, function: Function) -> Function:
+        """Only the network is compiled, so ρ, τ, γ_c and the rate cannot cause a recompilation."""
+        fast = _compile(function) if self.compiled else function
+
+        def accelerated(pixels: Tensor) -> Tensor:
+            with self.autocast():
+                return fast(pixels)
+
+        return accelerated
+
+
+def _compile(function: Function) -> Function:
+    import torch._dynamo.config
+    import torch._functorch.config
+
+    # A living worker meets many networks and batch sizes; past the limit it would run them eagerly.
+    torch._dynamo.config.recompile_limit = 256
+    # DASH goes backward twice through one forward pass.
+    torch._functorch.config.donated_buffer = False
+    return torch.compile(function, dynamic=False, options={"fallback_random": True})

@@ -1,0 +1,45 @@
+"""One step of all the learners that a worker holds."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from torch import Tensor
+
+from dash_ray.engine.exchange import Exchange
+from dash_ray.methods.base import Batch, Method, Rounds
+from dash_ray.methods.learner import Learner
+
+
+class Stepper:
+    def __init__(self, method: Method, learners: Sequence[Learner], exchange: Exchange) -> None:
+        self.method, self.learners, self.exchange = method, learners, exchange
+
+    def __call__(self, step: int, batches: Sequence[Batch]) -> None:
+        for learner in self.learners:
+            learner.step = step
+            learner.optimizer.rate.fill_(self.method.rate(step))
+            self.method.before_step(learner)
+        self._run(step, batches)
+
+    def _run(self, step: int, batches: Sequence[Batch]) -> None:
+        steps = [self._rounds(*pair) for pair in zip(self.learners, batches, strict=True)]
+        everyone = None
+        while messages := self._advance(steps, everyone):
+            everyone = self.exchange(messages)
+
+    def _rounds(self, learner: Learner, batch: Batch) -> Rounds:
+        yield from self.method.step(learner, batch) or ()
+
+    def _advance(self, steps: Sequence[Rounds], everyone: Tensor | None) -> list[Tensor]:
+        """Run each learner up to its next message, or to the end of its step."""
+        messages = []
+        for learner, rounds in zip(self.learners, steps, strict=True):
+            with self._turn(learner):
+                try:
+                    messages.append(next(rounds) if everyone is None else rounds.send(everyone))
+                except StopIteration:
+                    continue
+        return messages
+
+    def _turn(self, learner: Learner) -> AbstractContextManager[None]:
+        return nullcontext()

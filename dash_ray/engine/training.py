@@ -1,0 +1,195 @@
+"""One job on one worker, an epoch at a time."""
+
+import os
+import pkgutil
+import platform
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.metadata import distributions
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dash_ray.config.models import NetworkSpec
+from dash_ray.data.dataset import Split
+from dash_ray.data.feed import Feed
+from dash_ray.engine.acceleration import Acceleration
+from dash_ray.engine.cuda import GraphStepper
+from dash_ray.engine.exchange import Exchange
+from dash_ray.engine.job import Job, Report, network_spec
+from dash_ray.engine.predicting import Predictor
+from dash_ray.engine.saving import Saver
+from dash_ray.engine.step import Stepper
+from dash_ray.errors import Diverged
+from dash_ray.methods.base import Batch, Method
+from dash_ray.methods.learner import Learner, derive_seed
+from dash_ray.metrics import scores
+from dash_ray.models.catalog import build, multiply_adds
+from dash_ray.results import tensors
+from dash_ray.results.folder import FORMAT_VERSION, LOGITS, RESULT
+from dash_ray.results.run import Epoch, cost
+
+_forward_flops: dict[NetworkSpec, int] = {}
+
+
+class Training:
+    """Starts from the job's last checkpoint. Every worker of the exchange makes the same calls."""
+
+    def __init__(self, job: Job, feed: Feed, exchange: Exchange, node: str) -> None:
+        self.job, self.feed, self.exchange, self.node = job, feed, exchange, node
+        self.config, self.dataset = job.config, feed.dataset
+        self.batch_size = min(self.config.batch_size, len(self.dataset.train))
+        self.method: Method = pkgutil.resolve_name(self.config.info.implementation)(
+            self.config, len(self.dataset.classes), feed.steps(self.batch_size)
+        )
+        self.saver = Saver(job.run, exchange)
+        self.history = self.saver.stored_history()
+        self._reported = 0
+        self._val_logits: Tensor | None = None
+        self._accelerations: dict[int, Acceleration] = {}
+        self.learners = [self._learner(index) for index in exchange.local]
+        self.predictor = Predictor(feed, exchange, self._accelerations, self.batch_size)
+        graphs = feed.device.type == "cuda" and self.config.cuda_graphs
+        self.stepper = (GraphStepper if graphs else Stepper)(self.method, self.learners, exchange)
+
+    def advance(self, on_step: Callable[[float], None]) -> Report:
+        """Train an epoch if one is left, and end the job after the last."""
+        if len(self.history) < self.config.epochs:
+            self.history.append(self._epoch(on_step))
+            self.saver.save(self.learners, self.history)
+        news, self._reported = self.history[self._reported :], len(self.history)
+        return Report(news, self._finish() if len(self.history) == self.config.epochs else None)
+
+    def _learner(self, index: int) -> Learner:
+        spec = self.method.network_spec(network_spec(self.config, self.dataset, index))
+        torch.default_generator.manual_seed(derive_seed(self.config.seed, "weights", index))
+        network = build(spec, download=not self.history)
+        if spec not in _forward_flops:
+            _forward_flops[spec] = 2 * multiply_adds(network)
+        self._accelerations[index] = acceleration = Acceleration.choose(
+            self.config, self.feed.device, _forward_flops[spec] * self.batch_size, self.method.steps
+        )
+        learner = Learner(index, network.to(self.feed.device), self.config, acceleration)
+        learner.reseed()
+        self.method.setup(learner)
+        if self.history:
+            self.saver.restore(learner, len(self.history))
+        return learner
+
+    def _epoch(self, on_step: Callable[[float], None]) -> Epoch:
+        epoch, steps = len(self.history), self.method.steps_per_epoch
+        started = time.perf_counter()
+        seeds = [self.method.data_seed(learner) for learner in self.learners]
+        streams = {seed: self.feed.training(self.batch_size, seed, epoch) for seed in seeds}
+        for step in range(steps):
+            batches = {seed: Batch(*next(stream)) for seed, stream in streams.items()}
+            self.stepper(epoch * steps + step, [batches[seed] for seed in seeds])
+            on_step((step + 1) / steps)
+        totals, places = zip(
+            *self.exchange.objects([self._tally(learner) for learner in self.learners]), strict=True
+        )
+        images, seconds = steps * self.batch_size, time.perf_counter() - started
+        if max(total["skipped"] for total in totals) > steps / 2:
+            raise self._diverged("most steps overflowed")
+        train = {name: fmean(total[name] for total in totals) / steps for name in totals[0]}
+        train["skipped"] = sum(total["skipped"] for total in totals)
+        train["lr"] = self.method.rate((epoch + 1) * steps - 1)
+        train["images_per_second"] = images / seconds
+        return {
+            "epoch": epoch + 1,
+            "train": train,
+            "val": self._validate(last=epoch + 1 == self.config.epochs),
+            "seconds": time.perf_counter() - started,
+            "finished_at": time.time(),
+            "tflops": self.method.passes * images * sum(x["flops"] for x in places) / 1e12,
+            "workers": self.exchange.workers,
+            "learners": list(places),
+        }
+
+    def _tally(self, learner: Learner) -> tuple[dict[str, float], dict[str, Any]]:
+        """The epoch's totals, and where and how the learner trains."""
+        totals = {name: total.item() for name, total in learner.totals.items()}
+        torch._foreach_zero_(list(learner.totals.values()))
+        acceleration = self._accelerations[learner.index]
+        return totals, {
+            "node": self.node,
+            "pid": os.getpid(),
+            "device": str(self.feed.device),
+            "precision": "bf16" if acceleration.bf16 else "fp32",
+            "compiled": acceleration.compiled,
+            "flops": _forward_flops[learner.network.spec],
+        }
+
+    def _validate(self, last: bool) -> dict[str, float]:
+        val = self.dataset.val
+        for learner in self.learners:
+            self.method.after_epoch(learner, partial(self.predictor.accuracy, learner, val))
+        if val is None:
+            return {}
+        # The last scores are those of an export, which predicts in full precision.
+        self._val_logits = self._logits(val, full_precision=last)
+        if self.exchange.rank != 0:
+            return {}
+        return scores.score(self._val_logits, self.predictor.labels(val))
+
+    def _logits(self, split: Split, full_precision: bool = True) -> Tensor:
+        logits = self.predictor.logits(self.learners, split, full_precision)
+        if not logits.isfinite().all():
+            raise self._diverged("its predictions are not finite")
+        return logits
+
+    def _diverged(self, sign: str) -> Diverged:
+        epoch = min(len(self.history) + 1, self.config.epochs)
+        return Diverged(f"Training diverged in epoch {epoch}: {sign}. Lower lr or rho1.")
+
+    def _finish(self) -> dict[str, Any]:
+        val, test = self.dataset.val, self.dataset.test
+        scored = {}
+        if val is not None:
+            logits = self._logits(val) if self._val_logits is None else self._val_logits
+            scored["val"] = {"logits": logits, "labels": self.predictor.labels(val)}
+        if test is not None and self.job.score_test:
+            scored["test"] = {"logits": self._logits(test), "labels": self.predictor.labels(test)}
+        self.saver.wait()
+        # This is also the barrier after which the last checkpoint is complete.
+        specs = self.exchange.objects([learner.network.spec for learner in self.learners])
+        if self.exchange.rank != 0:
+            return {}
+        result = self._result(
+            specs, {name: (x["logits"], x["labels"]) for name, x in scored.items()}
+        )
+        self.saver.tidy()
+        self.job.run.write(LOGITS, tensors.encode(tensors.on_host(scored)))
+        self.job.run.write_json(RESULT, result)
+        return result
+
+    def _result(
+        self, specs: list[NetworkSpec], scored: dict[str, tuple[Tensor, Tensor]]
+    ) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "classes": list(self.dataset.classes),
+            "method": self.config.method,
+            "members": sum((len(self.learners[0].kept) + 1) * spec.branches for spec in specs),
+            "learners": [
+                {**place, "network": spec.model_dump(mode="json")}
+                for place, spec in zip(self.history[-1]["learners"], specs, strict=True)
+            ],
+            "versions": _versions(),
+            **cost(self.history),
+            "metrics": {name: scores.score(*pair) for name, pair in scored.items()},
+            "warnings": scores.warnings(*next(iter(scored.values()))) if scored else [],
+        }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    installed = {
+        name: package.version
+        for name in ("dash-ray", "torch", "torchvision", "ray", "optuna")
+        for package in distributions(name=name)
+    }
+    return {"python": platform.python_version(), **installed}

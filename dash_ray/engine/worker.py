@@ -1,0 +1,94 @@
+"""A process that trains job after job, and keeps data and compiled code between them."""
+
+import socket
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+
+from dash_ray.config.data import DataSettings
+from dash_ray.data.dataset import load
+from dash_ray.data.feed import Feed
+from dash_ray.engine.exchange import Exchange
+from dash_ray.engine.job import Job, Report, data_settings
+from dash_ray.engine.training import Training
+from dash_ray.errors import TrainingError, UserError
+from dash_ray.results.folder import MANIFEST
+from dash_ray.storage import Folder
+
+FIRST_CONTACT_SECONDS = 30.0
+
+
+class Worker:
+    def __init__(self, device: torch.device, node: str = socket.gethostname()) -> None:
+        self.device, self.node = device, node
+        self._training: Training | None = None
+        self._feeds: dict[DataSettings, Feed] = {}
+        self._proven: set[str] = set()
+
+    def advance(
+        self, job: Job, exchange: Exchange, on_step: Callable[[float], None] = lambda share: None
+    ) -> Report:
+        """The job's next epoch, from memory if this worker trained the last, else from storage."""
+        try:
+            if self._training is None or self._training.job != job:
+                self.settle()
+                self._prove_shared(job.run)
+                self._training = Training(job, self._feed(job), exchange, self.node)
+            report = self._training.advance(on_step)
+        except BaseException:
+            with suppress(UserError):
+                self.settle()
+            raise
+        if report.result is not None:
+            self.settle()
+        return report
+
+    def settle(self) -> None:
+        """Let go of the job in hand, once its last checkpoint is written."""
+        training, self._training = self._training, None
+        if training is not None:
+            training.saver.wait()
+
+    def _feed(self, job: Job) -> Feed:
+        settings = data_settings(job.config)
+        if settings not in self._feeds:
+            self._feeds.clear()
+            try:
+                dataset = load(settings)
+            except UserError as error:
+                raise UserError(
+                    f"A worker on node {self.node} cannot read the data: {error}\n"
+                    "Put it where every node can, such as a bucket or a shared mount."
+                ) from None
+            self._feeds[settings] = Feed(dataset, self.device)
+        if self._feeds[settings].dataset.fingerprint != job.fingerprint:
+            del self._feeds[settings]
+            raise UserError(
+                f"Node {self.node} finds other images at {settings.data} than the job began with. "
+                "Give every node the same data, and leave it unchanged until the job ends."
+            )
+        return self._feeds[settings]
+
+    def _prove_shared(self, run: Folder) -> None:
+        if run.root in self._proven:
+            return
+        run, probe = replace(run, patience=FIRST_CONTACT_SECONDS), f".{uuid.uuid4().hex}.probe"
+        if run.read(MANIFEST) is None:
+            raise UserError(
+                f"A worker on node {self.node} cannot see {run}. "
+                "Give an --out that all nodes share, such as a bucket or a shared mount."
+            )
+        run.write(probe, b"")
+        run.delete(probe)
+        self._proven.add(run.root)
+
+
+def as_training_error(error: Exception) -> TrainingError:
+    """What to tell the user of a failure inside a step."""
+    cause = f"{type(error).__name__}: {error}".splitlines()[0]
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in cause:
+        return TrainingError(f"Out of memory. Lower batch_size or add workers. ({cause:.200})")
+    return TrainingError(f"Training failed: {cause:.400}")

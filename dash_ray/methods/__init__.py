@@ -1,0 +1,1 @@
+"""One file a training method. `base.Method` is the contract."""

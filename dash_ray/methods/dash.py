@@ -1,0 +1,70 @@
+"""DASH: SAM whose uphill step also follows the divergence from the other learners.
+
+Equation numbers are those of the DASH paper. M is the number of learners, B the batch size, K the
+number of classes and J = K - 1.
+"""
+
+import torch
+from torch import Tensor
+
+from dash_ray.config.train import TrainConfig
+from dash_ray.methods.base import Batch, Rounds
+from dash_ray.methods.learner import Learner
+from dash_ray.methods.sam import Sam, ratio
+
+
+def non_target(values_BK: Tensor, labels_B: Tensor) -> Tensor:
+    """Each row without its true class."""
+    columns_J = torch.arange(values_BK.shape[1] - 1, device=values_BK.device)
+    return values_BK.gather(1, columns_J + (columns_J >= labels_B[:, None]))
+
+
+def divergence(own_BJ: Tensor, everyone_MBJ: Tensor, index: int, tau: float) -> Tensor:
+    """Eq. 4: the sum over peers of KL(own ‖ peer), averaged over the batch."""
+    peers = torch.cat([everyone_MBJ[:index], everyone_MBJ[index + 1 :]])
+    log_own, log_peers = (own_BJ / tau).log_softmax(-1), (peers / tau).log_softmax(-1)
+    return (log_own.exp() * (log_own - log_peers)).sum() / len(own_BJ)
+
+
+class Dash(Sam):
+    def __init__(self, config: TrainConfig, classes: int, steps_per_epoch: int) -> None:
+        super().__init__(config, classes, steps_per_epoch)
+        self.adapts_gamma = config.form == "combined" and config.gamma_c == "adaptive"
+        self.passes = 8 if config.form == "two_radius" else 6
+
+    def setup(self, learner: Learner) -> None:
+        fixed = self.config.gamma_c
+        learner.state["gamma_c"] = learner.weights.new_tensor(0 if fixed == "adaptive" else fixed)
+
+    def step(self, learner: Learner, batch: Batch) -> Rounds:
+        logits_BK = learner.forward(batch.pixels)
+        own_BJ = non_target(logits_BK, batch.labels)
+        everyone_MBJ = yield own_BJ
+        loss = self.loss(logits_BK, batch.labels)
+        spread = divergence(own_BJ, everyone_MBJ, learner.index, self.config.tau)
+        perturbation = self.two_radius if self.config.form == "two_radius" else self.combined
+        learner.descend(self.gradient_at(learner, perturbation(learner, loss, spread), batch))
+        learner.record(loss=loss, divergence=spread)
+
+    def two_radius(self, learner: Learner, loss: Tensor, spread: Tensor) -> Tensor:
+        """Eq. 3: ρ₁ along the loss's gradient and ρ₂ along the divergence's."""
+        g, d = learner.gradient(loss, keep_graph=True), learner.gradient(spread)
+        return self.ascent(learner, g, self.config.rho1) + self.ascent(learner, d, self.config.rho2)
+
+    def combined(self, learner: Learner, loss: Tensor, spread: Tensor) -> Tensor:
+        """Appendix B: ρ₁ along the gradient of loss + γ_c · divergence, in one backward pass."""
+        gamma_c = learner.state["gamma_c"]
+        if self.is_routine(learner.step):
+            direction = learner.gradient(loss + gamma_c * spread)
+        else:
+            g, d = learner.gradient(loss, keep_graph=True), learner.gradient(spread)
+            # The weight at which the two terms stand as ρ₁ to ρ₂. An overflow keeps the last one.
+            size_g, size_d = self.scaled(learner, g).norm(), self.scaled(learner, d).norm()
+            balance = ratio(self.config.rho2 * size_g, self.config.rho1 * size_d)
+            gamma_c.copy_(torch.where((balance + size_d).isfinite(), balance, gamma_c))
+            direction = g + gamma_c * d
+        learner.record(gamma_c=gamma_c)
+        return self.ascent(learner, direction, self.config.rho1)
+
+    def is_routine(self, step: int) -> bool:
+        return not (self.adapts_gamma and step % self.steps_per_epoch == 0)

@@ -1,0 +1,104 @@
+"""A network in training, and the few moves from which every method is made."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dash_ray.config.train import TrainConfig
+from dash_ray.methods.flat import Statistics, flatten, share_storage
+from dash_ray.methods.optimizers import Optimizer
+from dash_ray.models.network import Network
+
+Function = Callable[..., Any]
+
+
+def derive_seed(*parts: int | str) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=7).digest())
+
+
+class Learner:
+    """Weights, gradients and perturbations are flat vectors. Nothing here waits for the device."""
+
+    def __init__(
+        self,
+        index: int,
+        network: Network,
+        config: TrainConfig,
+        accelerate: Callable[[Function], Function] = lambda function: function,
+    ) -> None:
+        self.index = index
+        self.network = network.train()
+        self.parameters = [p for p in network.parameters() if p.requires_grad]
+        self.weights = share_storage(self.parameters)
+        self.optimizer = Optimizer(self.weights, config)
+        self.state: dict[str, Tensor] = {}
+        """The method's own tensors, which checkpoints keep. Made in `setup`, changed in place."""
+        self.kept: list[dict[str, Tensor]] = []
+        """Earlier states of the network that are members too."""
+        self.totals: dict[str, Tensor] = {}
+        self.step = 0
+        self._seed = config.seed
+        self._accelerate = accelerate
+        self._accelerated: dict[str, Function] = {}
+        self._statistics = Statistics(network)
+        self._statistics_before: list[Tensor] | None = None
+
+    def forward(self, pixels: Tensor, function: str = "forward") -> Tensor:
+        """Call the network, or another of its functions such as `features`."""
+        if function not in self._accelerated:
+            self._accelerated[function] = self._accelerate(getattr(self.network, function))
+        if self._statistics_before is None:
+            self._statistics_before = self._statistics.save()
+        self.reseed()
+        return self._accelerated[function](pixels)
+
+    def reseed(self) -> None:
+        """Make what is drawn next depend on learner and step alone, and not on placement.
+
+        Both passes of a step thus share their dropout masks.
+        """
+        seed = derive_seed(self._seed, self.index, self.step)
+        if not self.weights.is_cuda:
+            torch.default_generator.manual_seed(seed)
+        elif not torch.cuda.is_current_stream_capturing():
+            torch.cuda.manual_seed(seed)
+
+    def gradient(self, loss: Tensor, keep_graph: bool = False) -> Tensor:
+        return flatten(
+            torch.autograd.grad(
+                loss, self.parameters, retain_graph=keep_graph, materialize_grads=True
+            )
+        )
+
+    @contextmanager
+    def perturbed(self, offset: Tensor) -> Iterator[None]:
+        """At θ + offset. Afterwards, weights and BatchNorm statistics are exactly as they were."""
+        weights, statistics = self.weights.clone(), self._statistics.save()
+        self.weights.add_(offset)
+        yield
+        self.weights.copy_(weights)
+        self._statistics.restore(statistics)
+
+    def descend(self, gradient: Tensor) -> None:
+        """End the step with an update. If anything overflowed, the step is undone and counted."""
+        overflowed = ~gradient.sum().isfinite()
+        self.optimizer.step(gradient, skip=overflowed)
+        if self._statistics_before is not None:
+            self._statistics.restore(self._statistics_before, only_if=overflowed)
+        self._statistics_before = None
+        self.record(skipped=overflowed)
+
+    def record(self, **values: Tensor) -> None:
+        """Log scalars, to be averaged over the epoch's steps."""
+        for name, value in values.items():
+            if name not in self.totals:
+                self.totals[name] = self.weights.new_zeros(())
+            self.totals[name] += value.detach().nan_to_num(0.0, 0.0, 0.0)
+
+    def keep(self) -> None:
+        """Make the network, as it is now, a member. Its final state always is one."""
+        self.kept.append({name: t.clone() for name, t in self.network.state_dict().items()})

@@ -1,0 +1,38 @@
+"""Sharpness-aware minimisation: descend along the gradient found a step uphill."""
+
+import torch
+from torch import Tensor
+
+from dash_ray.methods.base import Batch, Method, Rounds
+from dash_ray.methods.learner import Learner
+
+
+def ratio(numerator: Tensor | float | None, denominator: Tensor) -> Tensor:
+    """Zero where the denominator is, so that no gradient means no perturbation."""
+    assert numerator is not None
+    return torch.where(denominator > 0, numerator / denominator, 0.0)
+
+
+class Sam(Method):
+    passes: float = 6
+
+    def step(self, learner: Learner, batch: Batch) -> Rounds | None:
+        loss = self.loss(learner.forward(batch.pixels), batch.labels)
+        uphill = self.ascent(learner, learner.gradient(loss), self.config.rho1)
+        learner.descend(self.gradient_at(learner, uphill, batch))
+        learner.record(loss=loss)
+        return None
+
+    def scaled(self, learner: Learner, vector: Tensor) -> Tensor:
+        """Tv. Adaptive SAM has T = diag|θ|, whose signs cancel wherever it is used."""
+        return learner.weights * vector if self.config.adaptive else vector
+
+    def ascent(self, learner: Learner, gradient: Tensor, radius: float | None) -> Tensor:
+        """ρT²g / ‖Tg‖. May overwrite `gradient`."""
+        scaled = self.scaled(learner, gradient)
+        return self.scaled(learner, scaled.mul_(ratio(radius, scaled.norm())))
+
+    def gradient_at(self, learner: Learner, offset: Tensor, batch: Batch) -> Tensor:
+        """∇L(θ + offset)."""
+        with learner.perturbed(offset):
+            return learner.gradient(self.loss(learner.forward(batch.pixels), batch.labels))

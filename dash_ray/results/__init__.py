@@ -1,0 +1,1 @@
+"""What runs and searches leave in their folders."""

@@ -1,0 +1,54 @@
+"""TensorBoard's event files."""
+
+import io
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from dash_ray.storage import Folder
+
+# TensorBoard follows only the last file by name, so the one that grows sorts last.
+HPARAMS_FILE = "events.out.tfevents.0.hparams"
+SCALARS_FILE = "events.out.tfevents.1.scalars"
+
+
+class EventFile:
+    """Rebuilt from the history on a resume, so that no epoch shows twice."""
+
+    def __init__(self, folder: Folder, name: str = SCALARS_FILE) -> None:
+        self._folder, self._name = folder, name
+        self._content = io.BytesIO()
+        self._add(Event(file_version="brain.Event:2"))
+
+    def add_scalars(self, scalars: Mapping[str, float], step: int, wall_time: float) -> None:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        self._add(Event(wall_time=wall_time, step=step, summary=Summary(value=values)))
+
+    def add_epoch(self, epoch: Mapping[str, Any]) -> None:
+        scalars = {
+            f"{part}/{name}": value
+            for part in ("train", "val")
+            for name, value in epoch[part].items()
+        }
+        self.add_scalars(scalars, epoch["epoch"], epoch["finished_at"])
+
+    def save(self) -> None:
+        self._folder.grow(self._name, self._content.getvalue())
+
+    def _add(self, event: Event) -> None:
+        RecordWriter(self._content).write(event.SerializeToString())
+
+
+def write_hparams(folder: Folder, values: Mapping[str, Any]) -> None:
+    """Put a trial into the HParams tab, which takes its metrics from the scalars beside it."""
+    from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+    shown = {k: v if isinstance(v, int | float | str) else str(v) for k, v in values.items()}
+    events = EventFile(folder, HPARAMS_FILE)
+    summary = hparams_pb(shown, trial_id="/".join([folder.root.split("/")[-1], *folder.parts]))
+    events._add(Event(wall_time=time.time(), summary=summary))
+    events.save()

@@ -1,0 +1,71 @@
+"""One job at a time in a folder. Buckets have no locks, so holders prove that they are alive."""
+
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from dash_ray.errors import UserError
+from dash_ray.storage import Folder
+
+log = logging.getLogger(__name__)
+
+BEAT_SECONDS = 1.0
+STALE_SECONDS = 8.0
+
+
+@contextmanager
+def exclusive(folder: Folder) -> Iterator[None]:
+    """Each job writes its file before it looks for others, so one of two always sees the other."""
+    locks, name = folder / ".locks", f"{uuid.uuid4().hex}.json"
+    holding, leaving = threading.Event(), threading.Event()
+
+    def beat() -> None:
+        owner = f"process {os.getpid()} on {socket.gethostname()}"
+        locks.write_json(name, {"owner": owner, "holding": holding.is_set(), "at": time.time()})
+
+    def keep_beating() -> None:
+        while not leaving.wait(BEAT_SECONDS):
+            with suppress(UserError):  # an outage, which the job itself reports
+                beat()
+
+    beat()
+    heart = threading.Thread(target=keep_beating, daemon=True)
+    heart.start()
+    try:
+        _outwait_others(folder, locks, name)
+        holding.set()
+        yield
+    finally:
+        leaving.set()
+        heart.join()
+        with suppress(UserError):
+            locks.delete(name)
+
+
+def _outwait_others(folder: Folder, locks: Folder, own: str) -> None:
+    # Only changes count, as clocks differ between machines.
+    others = {
+        name: (locks.read_json(name), time.monotonic())
+        for name in locks.names()
+        if name != own and name.endswith(".json")
+    }
+    if others:
+        log.info("Checking whether another job still uses %s", folder)
+    while others:
+        time.sleep(BEAT_SECONDS / 4)
+        for name, (seen, since) in list(others.items()):
+            now = locks.read_json(name)
+            if now is None or (now == seen and time.monotonic() - since > STALE_SECONDS):
+                locks.delete(name)
+                del others[name]
+            elif now != seen and (now["holding"] or name < own):
+                raise UserError(
+                    f"{folder} is in use by {now['owner']}. Stop that job or choose another --out."
+                )
+            elif now != seen:
+                others[name] = (now, time.monotonic())

@@ -1,0 +1,105 @@
+"""A run's folder, as its readers see it. Only `logits` and `networks` need torch."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from dash_ray.config.models import NetworkSpec
+from dash_ray.config.train import TrainConfig
+from dash_ray.errors import UserError
+from dash_ray.results.checkpoints import Checkpoints
+from dash_ray.results.folder import HISTORY, LOGITS, RESULT, read_manifest, read_settings
+from dash_ray.storage import Folder
+
+if TYPE_CHECKING:
+    from dash_ray.models.network import Network
+    from dash_ray.results.tensors import Tensors
+
+Epoch = dict[str, Any]
+"""An entry of history.json: `epoch`, `train` and `val` scores, `seconds` and more."""
+
+
+def cost(history: Sequence[Epoch]) -> dict[str, float]:
+    return {
+        "seconds": sum(epoch["seconds"] for epoch in history),
+        "worker_seconds": sum(epoch["seconds"] * epoch["workers"] for epoch in history),
+        "tflops": sum(epoch["tflops"] for epoch in history),
+    }
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Folder
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str]) -> "Run":
+        """A search stands for its winner."""
+        folder = Folder.at(location)
+        kind = read_manifest(folder)["kind"]
+        if kind == "tune":
+            return cls(folder / cls(folder).result["run"])
+        if kind != "train":
+            raise UserError(f"{folder} holds the results of `{kind}`. Name one of the runs in it.")
+        return cls(folder)
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return read_manifest(self.folder)
+
+    @cached_property
+    def config(self) -> TrainConfig:
+        return TrainConfig.parse(read_settings(self.folder))
+
+    @property
+    def history(self) -> list[Epoch]:
+        return self.folder.read_json(HISTORY) or []
+
+    @property
+    def finished(self) -> bool:
+        return RESULT in self.folder.names()
+
+    @cached_property
+    def result(self) -> dict[str, Any]:
+        if (result := self.folder.read_json(RESULT)) is None:
+            raise UserError(f"{self.folder} has not finished. Run its command again to resume it.")
+        return result
+
+    @property
+    def metrics(self) -> dict[str, dict[str, float]]:
+        """Scores by split, such as `metrics["val"]["accuracy"]`."""
+        return self.result["metrics"]
+
+    def logits(self) -> dict[str, "Tensors"]:
+        """By split: `logits` [members, images, classes] and `labels` [images]."""
+        from dash_ray.results import tensors
+
+        if (content := self.folder.read(LOGITS)) is None:
+            raise UserError(f"{self.folder / LOGITS} is missing.")
+        return tensors.decode(content, str(self.folder / LOGITS))
+
+    def networks(self) -> list["Network"]:
+        """On the CPU and ready to predict, in the order of the members in `logits`."""
+        from dash_ray.models.catalog import build
+        from dash_ray.results import tensors
+
+        learners = self.result["learners"]
+        checkpoints = Checkpoints(self.folder, len(learners))
+        if checkpoints.latest() != self.config.epochs:
+            raise UserError(
+                f"{self.folder} has no weights; a search keeps only those of its best trials.\n"
+                f"To get them: dash-ray train --config {self.folder / 'config.yaml'}"
+            )
+        networks = []
+        for index, learner in enumerate(learners):
+            content = checkpoints.read(self.config.epochs, index)
+            groups = tensors.decode(content, f"A checkpoint in {self.folder}")
+            for state in (*tensors.kept_states(groups), groups["network"]):
+                network = build(NetworkSpec.parse(learner["network"]), download=False)
+                network.load_state_dict(state)
+                networks.append(network.eval())
+        return networks

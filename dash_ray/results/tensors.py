@@ -1,0 +1,49 @@
+"""Named tensors as safetensors bytes. Nothing is ever pickled."""
+
+from collections.abc import Mapping
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from dash_ray.errors import UserError
+
+Tensors = dict[str, Tensor]
+
+
+def on_host(groups: Mapping[str, Mapping[str, Tensor]]) -> Tensors:
+    """Copies named `group/name`, which training can no longer change."""
+    return {
+        f"{group}/{name}": tensor.detach().to("cpu", copy=True)
+        for group, tensors in groups.items()
+        for name, tensor in tensors.items()
+    }
+
+
+def encode(tensors: Mapping[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: tensor.contiguous() for name, tensor in tensors.items()})
+
+
+def decode(content: bytes, source: str) -> dict[str, Tensors]:
+    """The groups that `on_host` was given."""
+    try:
+        tensors = safetensors.torch.load(content)
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{source} is damaged: {error}") from None
+    groups: dict[str, Tensors] = {}
+    for key, tensor in tensors.items():
+        group, _, name = key.partition("/")
+        groups.setdefault(group, {})[name] = tensor
+    return groups
+
+
+def kept_states(groups: Mapping[str, Tensors]) -> list[Tensors]:
+    """From a learner's checkpoint, the earlier states of its network that are members too."""
+    return [groups[f"kept{i}"] for i in range(sum(name.startswith("kept") for name in groups))]
+
+
+@torch.no_grad()
+def copy_into(targets: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
+    for name, target in targets.items():
+        target.copy_(values[name])

@@ -1,0 +1,23 @@
+import os
+
+import pytest
+import torch
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Tests never read or fill the user's cache of decoded images."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DASH_RAY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+def pytest_configure():
+    # Tiny tensors gain nothing from threads, and Ray's workers need the other cores.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")

@@ -1,0 +1,70 @@
+"""What every method must do. Placement on Ray's workers is in tests/cluster/test_placement.py."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from dash_ray.engine.step import Stepper
+from tests.methods.variants import VARIANTS
+from tests.support import advance, assert_states_agree, saved_state, tiny_job
+
+every_method = pytest.mark.parametrize("settings", VARIANTS.values(), ids=VARIANTS)
+
+
+def state_after(out, *stretches, **settings):
+    job = tiny_job(out, **({"epochs": sum(stretches), "members": 2} | settings))
+    for epochs in stretches:
+        advance(job, epochs)
+    return saved_state(out, job.config.learners)
+
+
+@every_method
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_resume_is_exact(tmp_path, settings, device):
+    unbroken = state_after(tmp_path / "a", 4, device=device, **settings)
+    resumed = state_after(tmp_path / "b", 1, 2, 1, device=device, **settings)
+    if device == "cpu":
+        torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
+    else:  # cuDNN's kernels add in no fixed order
+        assert_states_agree(resumed, unbroken, 0.05)
+
+
+@every_method
+def test_compiled_equals_eager(tmp_path, settings):
+    settings = {"max_images": 60, "lr": 0.01, **settings}
+    eager = state_after(tmp_path / "a", 2, compile=False, **settings)
+    compiled = state_after(tmp_path / "b", 2, compile=True, **settings)
+    assert_states_agree(compiled, eager, 0.02)
+
+
+@pytest.mark.gpu
+@every_method
+def test_cuda_graphs_equal_eager(tmp_path, settings):
+    settings = {"device": "cuda", "precision": "fp32", "lr": 0.01, **settings}
+    eager = state_after(tmp_path / "a", 2, cuda_graphs=False, **settings)
+    assert_states_agree(state_after(tmp_path / "b", 2, **settings), eager, 0.05)
+
+
+class NoHostReads(TorchDispatchMode):
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+        masked = operator is torch.ops.aten.index.Tensor and any(
+            index is not None and index.dtype == torch.bool for index in args[1]
+        )
+        if waits & set(operator.tags) and (operator is not torch.ops.aten.index.Tensor or masked):
+            raise AssertionError(f"{operator} would wait for a GPU")
+        return operator(*args, **(kwargs or {}))
+
+
+@every_method
+def test_a_step_never_waits_for_the_device(tmp_path, monkeypatch, settings):
+    run, steps = Stepper._run, []
+
+    def watched(self, step, batches):
+        steps.append(step)
+        with NoHostReads():
+            run(self, step, batches)
+
+    monkeypatch.setattr(Stepper, "_run", watched)
+    state_after(tmp_path, 2, **settings)
+    assert len(steps) == 10

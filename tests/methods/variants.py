@@ -1,0 +1,8 @@
+"""Every method with its defaults, and the settings that take another path through one."""
+
+from dash_ray.config.methods import METHODS
+
+VARIANTS = {name: {"method": name} for name in METHODS} | {
+    "dash-two-radius": {"method": "dash", "form": "two_radius"},
+    "dash-adamw": {"method": "dash", "optimizer": "adamw", "lr": 1e-4, "adaptive": False},
+}
