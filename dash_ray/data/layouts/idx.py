@@ -48,6 +48,7 @@ def _part(name: str, images: File, labels: File | None) -> Part:
     def read(rows: np.ndarray) -> Iterator[np.ndarray]:
         wanted = set(rows.tolist())
         with reading(images.path), images.filesystem.open_input_stream(images.path) as stream:
+            _shape(stream, images, dimensions=(3, 4))
             for row in range(max(wanted, default=-1) + 1):
                 content = _exactly(stream, math.prod(shape), images)
                 if row in wanted:
