@@ -1,0 +1,73 @@
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import requests
+
+COMMAND = [sys.executable, str(Path(__file__).parents[2] / "clusters" / "local.py")]
+READ_LIMITS = """
+import sys, ray
+from ray._private.state import state
+state._initialize_global_state(ray._raylet.GcsClientOptions.create(sys.argv[1], None, True, False))
+print(state.get_max_resources_from_cluster_config())
+"""
+
+
+def test_a_taken_port_is_refused():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        result = subprocess.run([*COMMAND, "--port", port], capture_output=True, text=True)
+    assert result.returncode == 2
+    assert f"cannot listen on {port}" in result.stderr
+
+
+@pytest.fixture
+def cluster():
+    """The cluster's process and environment. Ray's socket paths are too long for tmp_path."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"HOME": folder, "RAY_AUTH_TOKEN": os.urandom(16).hex()}
+        flags = ["--port", "0", "--dashboard-port", "0", "--temp-dir", folder]
+        with subprocess.Popen(
+            [*COMMAND, *flags], env=environment, stdout=subprocess.PIPE, text=True
+        ) as process:
+            yield process, environment
+            process.terminate()
+
+
+@pytest.mark.ray
+def test_the_cluster_is_private_knows_its_size_and_leaves_nothing(cluster):
+    import ray  # noqa: F401, I001 (it puts its own psutil on the path)
+    import psutil
+
+    process, environment = cluster
+    ready = next(line for line in process.stdout if line.startswith("Ready"))
+    jobs, address = re.fullmatch(r"Ready: jobs at (\S+), Ray at (\S+)\n", ready).groups()
+    session = requests.Session()
+    session.trust_env = False  # no proxy
+    token = {"Authorization": f"Bearer {environment['RAY_AUTH_TOKEN']}"}
+    assert session.get(f"{jobs}/api/jobs/", timeout=30).status_code == 401
+    assert session.get(f"{jobs}/api/jobs/", headers=token, timeout=30).status_code == 200
+    limits = subprocess.check_output(
+        [sys.executable, "-c", READ_LIMITS, address], env=environment, text=True, timeout=60
+    )
+    assert limits.splitlines()[-1] == "{'CPU': 4}"
+
+    started = psutil.Process(process.pid).children(recursive=True)
+    sockets = [each for child in started for each in child.net_connections()]
+    hosts = {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+    assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
+    (raylet,) = [child for child in started if child.name() == "raylet"]
+    assert raylet.environ()["HOME"] == environment["HOME"]
+    dashboard = next(child for child in started if "dashboard.py" in " ".join(child.cmdline()))
+    assert Path(dashboard.environ()["HOME"], "ray_bootstrap_config.yaml").is_file()
+
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == 0
+    _, left = psutil.wait_procs(started, timeout=1)
+    assert [child for child in left if child.status() != psutil.STATUS_ZOMBIE] == []
