@@ -2,10 +2,10 @@
 
 import difflib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from dash_ray.errors import UserError
 
@@ -31,10 +31,17 @@ CommaList = Annotated[tuple[Item, ...], BeforeValidator(_split_commas)]
 Word = Annotated[Item, BeforeValidator(lower_case)]
 
 
+def _abbreviates(short: str, name: str) -> bool:
+    return len(short) > 1 and short == "".join(word[:1] for word in name.split("_"))
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not among the known ones."""
     names = sorted(known)
-    close = difflib.get_close_matches(word, names, n=1)
+    # learning_rate for lr, and wd for weight_decay.
+    close = [name for name in names if _abbreviates(name, word) or _abbreviates(word, name)]
+    close = difflib.get_close_matches(word, names, n=1, cutoff=0.8) or close
+    close = close or difflib.get_close_matches(word, names, n=1)
     return f"did you mean {close[0]}?" if close else f"choose from {', '.join(names)}"
 
 
@@ -48,6 +55,14 @@ class Settings(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _refuse_yes_as_a_number(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        value = validate(given)
+        if isinstance(given, bool) and not isinstance(value, bool):
+            raise ValueError("it takes a value, not yes or no")
+        return value
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -69,6 +84,8 @@ class Settings(BaseModel):
         for problem in error.errors():
             key = str(problem["loc"][0]) if problem["loc"] else ""
             reason = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "string_type" and isinstance(problem["input"], int | float):
+                reason += ", so put it in quotes"
             if problem["type"] == "extra_forbidden":
                 yield f"Unknown setting {key}: {suggest(key, cls.model_fields)}"
             elif problem["type"] == "missing":

@@ -1,6 +1,7 @@
 """Settings as YAML files."""
 
 import os
+import re
 from collections.abc import Hashable, Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -17,6 +18,7 @@ Chosen = TypeVar("Chosen", bound=Settings)
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 20_000
 MAX_DEPTH = 16
+EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
 
 
 class _Loader(yaml.SafeLoader):
@@ -40,6 +42,15 @@ _Loader.add_constructor("tag:yaml.org,2002:int", _decimal)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that _Loader would take for a number."""
+
+
+# YAML 1.1 reads 1e-3 as text.
+for _side in (_Loader, _Dumper):
+    _side.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT, list("+-.0123456789"))
+
+
 def configure(
     kind: type[Chosen], config: Settings | Location | None, overrides: Mapping[str, Any]
 ) -> Chosen:
@@ -47,6 +58,8 @@ def configure(
     if isinstance(config, Settings):
         return kind.parse({**config.given(), **overrides})
     stored = {} if config is None else read_yaml(bundled("presets", os.fspath(config)))
+    if config is not None and not stored:
+        raise UserError(f"{config} holds no settings. Is it the right file?")
     return kind.parse({**stored, **overrides})
 
 
@@ -66,16 +79,19 @@ def parse_yaml(content: bytes, source: str) -> dict[str, Any]:
     try:
         _check_depth(content)
         values = _normalised(yaml.load(content, _Loader), iter(range(MAX_VALUES)), depth=0)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, KeyError) as error:  # the others from `!!float x`
         reason = str(error).replace('in "<byte string>", ', "")
-        raise UserError(f"{source} is not valid YAML: {reason}") from None
+        hint = "\nReplace its no-break spaces with plain ones." if b"\xc2\xa0" in content else ""
+        raise UserError(f"{source} is not valid YAML: {reason}{hint}") from None
     if not isinstance(values, dict | None):
         raise UserError(f"{source} must hold lines of the form `setting: value`.")
     return values or {}
 
 
 def to_yaml(values: Mapping[str, Any]) -> bytes:
-    return yaml.safe_dump(dict(values), sort_keys=False, allow_unicode=True, encoding="utf-8")
+    return yaml.dump(
+        dict(values), Dumper=_Dumper, sort_keys=False, allow_unicode=True, encoding="utf-8"
+    )
 
 
 def bundled(folder: str, name: str) -> str:

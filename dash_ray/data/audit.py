@@ -2,17 +2,20 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
 from dash_ray.config.data import DataSettings
 from dash_ray.data.dataset import decoded, split_rows
+from dash_ray.data.likeness import originals_of
 from dash_ray.data.source import SPLITS, some
 from dash_ray.data.store import Store
 
 LISTED_CLASSES = 20
-LISTED_DUPLICATES = 50
+LISTED_DUPLICATES = 20
 IMBALANCE = 10
+LEAST_SIZE_TO_LIKEN = 16
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Audit:
     corrupt: list[str]
     duplicates: list[list[Copy]]
     """Groups of images whose decoded pixels are the same."""
+    lookalikes: list[list[Copy]]
+    """Pairs from two splits that are nearly the same, as after resizing or saving again."""
     notes: list[str]
 
     @property
@@ -57,6 +62,7 @@ class Audit:
             _section("Unreadable images", self.corrupt),
             _section("Images in more than one split", _groups(self.leaks), LISTED_DUPLICATES),
             _section("Images with more than one label", _groups(self.conflicts), LISTED_DUPLICATES),
+            _section("Lookalikes across splits", _groups(self.lookalikes), LISTED_DUPLICATES),
             _section("Notes", self.notes),
             ["No unreadable images, leaks or conflicting labels."] if self.ok else [],
         ]
@@ -89,7 +95,7 @@ class Audit:
             rows[1 + half : -half] = [[f"({len(order) - LISTED_CLASSES:,} more)"]]
         width = max(len(row[0]) for row in rows)
         lines = [row[0].ljust(width) + "".join(cell.rjust(10) for cell in row[1:]) for row in rows]
-        if max(train) >= IMBALANCE * min(train):
+        if max(train) >= IMBALANCE * min(train) > 0:
             lines.append(
                 f"Unbalanced: from {min(train):,} to {max(train):,} training images a class."
             )
@@ -113,6 +119,7 @@ def audit(settings: DataSettings) -> Audit:
         stored_sizes=dict(Counter((w, h) for w, h in stored.stored_sizes.tolist()).most_common()),
         corrupt=stored.corrupt,
         duplicates=_duplicates(stored, rows),
+        lookalikes=_lookalikes(stored, rows) if size >= LEAST_SIZE_TO_LIKEN else [],
         notes=stored.notes,
     )
 
@@ -122,9 +129,22 @@ def _duplicates(stored: Store, rows: dict[str, np.ndarray]) -> list[list[Copy]]:
     groups: dict[int, list[Copy]] = {}
     for split, its_rows in rows.items():
         for row in its_rows[copies[image_of_row[its_rows]] > 1]:
-            copy = Copy(stored.names[row], split, stored.classes[stored.labels[row]])
-            groups.setdefault(image_of_row[row], []).append(copy)
+            groups.setdefault(image_of_row[row], []).append(_copy(stored, row, split))
     return list(groups.values())
+
+
+def _lookalikes(stored: Store, rows: dict[str, np.ndarray]) -> list[list[Copy]]:
+    splits = [split for split in SPLITS if len(rows.get(split, ()))]
+    return [
+        [_copy(stored, original, earlier), _copy(stored, row, later)]
+        for earlier, later in combinations(splits, 2)
+        for row, original in originals_of(stored.images, rows[later], rows[earlier]).items()
+        if stored.digests[row] != stored.digests[original]
+    ]
+
+
+def _copy(stored: Store, row: int, split: str) -> Copy:
+    return Copy(stored.names[row], split, stored.classes[stored.labels[row]])
 
 
 def _groups(groups: list[list[Copy]]) -> list[str]:

@@ -12,6 +12,7 @@ import numpy as np
 from dash_ray.config.data import DataSettings
 from dash_ray.data import store
 from dash_ray.data.cache import entry
+from dash_ray.data.images import readable_formats
 from dash_ray.data.layouts.columns import words
 from dash_ray.data.scan import is_built_in, scan
 from dash_ray.data.selection import Selection, for_training, hold_out
@@ -122,7 +123,8 @@ def through_cache(
     built_in = is_built_in(settings)
     place = settings.data if built_in else absolute(settings.data)
     columns = settings.image_column, settings.label_column
-    key = digest(map(repr, [store.FORMAT_VERSION, place, *columns, size, channels, *choices]))
+    decoder = store.FORMAT_VERSION, readable_formats()
+    key = digest(map(repr, [decoder, place, *columns, size, channels, *choices]))
 
     def write(folder: Path) -> None:
         selection = select(source())

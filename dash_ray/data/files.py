@@ -12,10 +12,9 @@ from pyarrow import fs
 from dash_ray.errors import UserError
 from dash_ray.storage import locate
 
-# HEIC is listed so that it is refused by name and not passed over.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".hif"),
 )
 LEFTOVERS = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
@@ -56,11 +55,15 @@ class File:
         return self.kind == fs.FileType.Directory
 
     @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, fs.LocalFileSystem)
+
+    @property
     def name(self) -> str:
         return posixpath.basename(self.path)
 
-    def read(self, compression: str | None = None) -> bytes:
-        with reading(self.path), self.filesystem.open_input_stream(self.path, compression) as file:
+    def read(self) -> bytes:
+        with reading(self.path), self.filesystem.open_input_stream(self.path, None) as file:
             return file.read()
 
 

@@ -4,12 +4,14 @@ import io
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TypeAlias
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from dash_ray.data.appearance import as_seen, eight_bit, is_deep
 from dash_ray.data.files import File, file_at
 from dash_ray.errors import UserError
 
@@ -17,9 +19,9 @@ Picture: TypeAlias = bytes | str | os.PathLike[str] | File | Image.Image | np.nd
 
 MAX_PIXELS = 175_000_000
 # Pillow's other readers include EPS, which runs Ghostscript on the file.
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
 HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
-WHITE_LEVELS = (2**8 - 1, 2**12 - 1, 2**16 - 1)
+TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 # Pillow warns from 89 megapixels, which phones exceed. MAX_PIXELS is the limit here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -29,30 +31,46 @@ class CorruptImage(UserError):
     """The picture itself is at fault, so reading it again would not help."""
 
 
-def decode(picture: Picture, size: int, channels: int) -> np.ndarray:
+class Decoded(NamedTuple):
+    pixels: np.ndarray
     """The whole picture as a person sees it, as uint8 [size, size, channels]."""
-    return decode_measured(picture, size, channels)[0]
+    stored_size: tuple[int, int]
+    remarks: list[str]
+    """Where the file left a choice, which one was made."""
 
 
-def decode_measured(
-    picture: Picture, size: int, channels: int
-) -> tuple[np.ndarray, tuple[int, int]]:
-    """`decode`, and the width and height as stored."""
+def decode(picture: Picture, size: int, channels: int) -> Decoded:
     with _opened(picture) as image:
-        stored_size = image.size
+        stored_size, remarks = image.size, _remarks(image)
         if image is not picture:
             # A JPEG decodes several times faster at a fraction of its size.
             image.draft(None, (2 * size, 2 * size))
-        image = _flatten(ImageOps.exif_transpose(image))
-        image = image.resize((size, size), Image.Resampling.BICUBIC)
-        pixels = np.array(image.convert("L" if channels == 1 else "RGB"))
-    return pixels.reshape(size, size, channels), stored_size
+        pixels = np.array(as_seen(image, size).convert("L" if channels == 1 else "RGB"))
+    return Decoded(pixels.reshape(size, size, channels), stored_size, remarks)
 
 
 def measure(picture: Picture) -> tuple[int, int]:
     """Width and height, from the header alone."""
     with _opened(picture) as image:
         return image.size
+
+
+@cache
+def readable_formats() -> tuple[str, ...]:
+    with suppress(ImportError):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    Image.init()
+    return tuple(name for name in FORMATS if name in Image.OPEN)
+
+
+def _remarks(image: Image.Image) -> list[str]:
+    remarks = ["Scaled to 8 bits, each by its own range"] if is_deep(image) else []
+    # A phone's further frames are previews and depth maps.
+    if image.format not in ("MPO", "HEIF") and getattr(image, "is_animated", False):
+        remarks.append("Used only the first of several pages or frames")
+    return remarks
 
 
 @contextmanager
@@ -74,40 +92,27 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
     except (CorruptImage, MemoryError):
         raise
     except Exception as error:  # Pillow's readers raise a dozen types on damaged files.
-        raise CorruptImage(str(error) or type(error).__name__) from None
+        raise CorruptImage(str(error).strip() or type(error).__name__) from None
 
 
 def _as_image(picture: bytes | Image.Image | np.ndarray) -> Image.Image:
     if isinstance(picture, Image.Image):
         return picture
     if isinstance(picture, np.ndarray):
-        pixels = picture if picture.dtype == np.uint8 else _eight_bit(picture)
+        pixels = picture if picture.dtype == np.uint8 else eight_bit(picture)
         return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-    Image.init()
     try:
-        return Image.open(io.BytesIO(picture), formats=[f for f in FORMATS if f in Image.OPEN])
+        return Image.open(io.BytesIO(picture), formats=readable_formats())
     except UnidentifiedImageError:
-        if picture[4:12] in HEIF_BRANDS:
-            raise CorruptImage("HEIC is not supported; convert it to JPEG or PNG") from None
-        raise CorruptImage("not an image in a known format" if picture else "empty") from None
+        raise CorruptImage(_why_unknown(picture)) from None
 
 
-def _flatten(image: Image.Image) -> Image.Image:
-    """Any mode as opaque 8-bit grey or RGB."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        return Image.fromarray(_eight_bit(np.asarray(image)))
-    if image.has_transparency_data:
-        page = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(page, image.convert("RGBA"))
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")
-
-
-def _eight_bit(deep: np.ndarray) -> np.ndarray:
-    """Pillow would clip these at 255. Files do not say which value is white, so the values do."""
-    values = np.nan_to_num(deep.astype(np.float32), posinf=0, neginf=0)
-    black, white = float(values.min()), float(values.max())
-    if black >= 0 and white <= 1 and deep.dtype.kind in "fb":
-        black, white = 0, 1
-    elif black >= 0 and white <= WHITE_LEVELS[-1] and (values == np.rint(values)).all():
-        black, white = 0, next(level for level in WHITE_LEVELS if white <= level)
-    return np.rint((values - black) * (255 / (white - black or 1))).astype(np.uint8)
+def _why_unknown(content: bytes) -> str:
+    if content[4:12] in HEIF_BRANDS and "HEIF" not in readable_formats():
+        return "HEIC needs a decoder: pip install pillow-heif"
+    if content.startswith(TIFF_MARKS):
+        return (
+            "a TIFF that is damaged, or holds float16, 64-bit, float colour or multi-band samples; "
+            "save it as grey or RGB of 8 or 16 bits"
+        )
+    return "not an image in a known format" if content else "empty"

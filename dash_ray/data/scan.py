@@ -77,9 +77,9 @@ def _folder(root: File, settings: DataSettings, labelled: bool) -> Source:
     by_split = [file for file in on_top if file.name[:-4].lower() in SPLIT_SPELLINGS]
     source = folders.scan(tree, labelled)
     classes = {label for part in source.parts.values() for label in part.labels if label}
-    # Folders such as images/ or train_images/ and test_images/ are not classes.
+    # A lone folder, such as images/, is not a class.
     if labelled and (by_split or len(on_top) == 1) and len(classes) < 2:
         return tables.scan(by_split or on_top, settings, labelled)
-    if labelled and listed and len(classes) < 2:
+    if labelled and listed:
         source.notes.append(f"If a table has the labels, give it: {some(f.name for f in listed)}.")
     return source

@@ -32,6 +32,8 @@ class Part:
     """Changes when the pictures do."""
     missing: Sequence[int] = ()
     """Rows that name a file which is not there."""
+    remote: bool = False
+    """Whether each picture takes a request of its own."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -50,6 +52,7 @@ class Part:
             lambda wanted: (files[row] for row in wanted),
             digest(file.stamp for file in files),
             [row for row, file in enumerate(files) if not file.exists],
+            not files[0].is_local,
         )
 
 
@@ -74,8 +77,9 @@ def digest(texts: Iterable[str]) -> str:
 
 
 def class_name(label: object) -> str | None:
-    """One spelling for each name: macOS stores accents apart from their letters."""
-    return None if label is None else unicodedata.normalize("NFC", str(label)).strip() or None
+    """One spelling for each name: macOS stores accents apart, and spaces are of many kinds."""
+    words = [] if label is None else unicodedata.normalize("NFC", str(label)).split()
+    return " ".join(words) or None
 
 
 def in_order(names: Iterable[str]) -> list[str]:

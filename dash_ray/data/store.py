@@ -8,6 +8,7 @@ import os
 import shutil
 import statistics
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,12 +18,12 @@ import numpy as np
 
 from dash_ray.data.images import CorruptImage, measure
 from dash_ray.data.selection import Selection
-from dash_ray.data.source import Part, Source
+from dash_ray.data.source import Part, Source, some
 from dash_ray.data.stream import CHUNK_BYTES, decode_rows
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Raise it when the files, or the pixels that decoding gives, change."""
 LARGEST_DEFAULT_SIZE = 224
 SIZE_SAMPLE = 64
@@ -89,6 +90,7 @@ def write(
     pixels = folder / "pixels"
     names: list[str] = []
     labels, stored_sizes, corrupt, spans = [], [], [], {}
+    remarks = defaultdict(list)
     for split, rows in selection.rows.items():
         start, grey = len(names), channels is None
         with pixels.open("ab") as file:
@@ -99,6 +101,8 @@ def write(
                 labels += [selection.index[label] for label in chunk.labels]
                 stored_sizes += chunk.stored_sizes
                 corrupt += chunk.corrupt
+                for remark, name in chunk.remarks:
+                    remarks[remark].append(name)
         spans[split] = start, len(names)
         if grey:
             _keep_one_channel(pixels, size)
@@ -120,7 +124,7 @@ def write(
         "names": names,
         "classes": selection.classes,
         "corrupt": corrupt,
-        "notes": selection.notes,
+        "notes": selection.notes + [f"{text}: {some(its, 3)}." for text, its in remarks.items()],
     }
     (folder / "index.json").write_text(json.dumps(index))
     for path in folder.iterdir():

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from dash_ray.data.images import CorruptImage, Picture, decode_measured
+from dash_ray.data.images import CorruptImage, Picture, decode
 from dash_ray.data.source import Part
 
 log = logging.getLogger(__name__)
@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 CHUNK_IMAGES = 256
 CHUNK_BYTES = 2**22
 MAX_THREADS = 32
+REMOTE_THREADS = 16
+"""At least so many read files from a bucket, as each mostly waits."""
 PROGRESS_SECONDS = 10.0
 
 
@@ -34,6 +36,8 @@ class Chunk:
     stored_sizes: list[tuple[int, int]]
     corrupt: list[str]
     """`name: reason` for each picture that is left out of the fields above."""
+    remarks: list[tuple[str, str]]
+    """A choice that decoding made, and the name of the picture."""
 
 
 def ahead(
@@ -59,22 +63,25 @@ def decode_rows(part: Part, rows: np.ndarray, size: int, channels: int) -> Itera
     def decode_chunk(pictures: list[tuple[int, Picture]]) -> Chunk:
         images = np.empty((len(pictures), size, size, channels), np.uint8)
         kept: list[int] = []
-        stored_sizes, corrupt = [], []
+        stored_sizes, corrupt, remarks = [], [], []
         for row, picture in pictures:
             try:
-                images[len(kept)], stored_size = decode_measured(picture, size, channels)
+                decoded = decode(picture, size, channels)
             except CorruptImage as error:
                 corrupt.append(f"{part.names[row]}: {error}")
             else:
+                images[len(kept)] = decoded.pixels
                 kept.append(row)
-                stored_sizes.append(stored_size)
+                stored_sizes.append(decoded.stored_size)
+                remarks += [(remark, part.names[row]) for remark in decoded.remarks]
         names, labels = [part.names[row] for row in kept], [part.labels[row] for row in kept]
-        return Chunk(names, labels, images[: len(kept)], stored_sizes, corrupt)
+        return Chunk(names, labels, images[: len(kept)], stored_sizes, corrupt, remarks)
 
     pictures = zip(rows.tolist(), part.read(rows), strict=True)
     chunks = _grouped(pictures, max(1, min(CHUNK_IMAGES, CHUNK_BYTES // (size * size * channels))))
     done, reported = 0, time.monotonic()
-    for chunk in ahead(decode_chunk, chunks, min(MAX_THREADS, _cores())):
+    threads = min(MAX_THREADS, max(_cores(), REMOTE_THREADS if part.remote else 1))
+    for chunk in ahead(decode_chunk, chunks, threads):
         yield chunk
         done += len(chunk.names) + len(chunk.corrupt)
         if time.monotonic() - reported >= PROGRESS_SECONDS:

@@ -84,6 +84,15 @@ def test_a_damaged_cache_is_rebuilt(root, tmp_path, name):
     assert loaded(root).fingerprint == fingerprint
 
 
+def test_installing_a_decoder_renews_the_cache(root, monkeypatch):
+    put(folders(root, {"a": 1, "b": 1}) / "b/new.bmp", encode(noise(2), "BMP"))
+    with monkeypatch.context() as patch:
+        for module in ("images", "dataset"):
+            patch.setattr(f"dash_ray.data.{module}.readable_formats", lambda: ("PNG",))
+        assert len(loaded(root, skip_corrupt=True).train) == 2
+    assert len(loaded(root).train) == 3
+
+
 def test_an_unusable_cache_names_the_remedy(root, monkeypatch):
     folders(root, {"a": 1, "b": 1})
     with monkeypatch.context() as patch:
@@ -99,12 +108,12 @@ def test_an_unusable_cache_names_the_remedy(root, monkeypatch):
 def test_every_corrupt_file_is_named_and_skipping_is_counted(root):
     folders(root, {"a": 2, "b": 2})
     put(root / "a/0.png", encode(noise(0))[:100])
-    put(root / "b/phone.HEIC", b"\0\0\0\x18ftypheic")
+    put(root / "b/page.JPG", b"<html>")
     data = loaded(root, skip_corrupt=True)
     assert labels_of(data, "train") == ["a", "b", "b"]
     assert np.array_equal(pixels_of(data.train), [noise(1), noise(2), noise(3)])
     assert data.notes[0].startswith("Skipped 2 unreadable")
-    with pytest.raises(UserError, match=r"a/0\.png: .*truncated.*\n.*phone\.HEIC: HEIC"):
+    with pytest.raises(UserError, match=r"a/0\.png: .*truncated.*\n.*page\.JPG: not an image"):
         loaded(root)
     put(root / "a/1.png", b"")
     with pytest.raises(UserError, match="No training image of a "):

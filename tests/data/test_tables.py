@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dash_ray.errors import UserError
-from tests.data.samples import folders, labels_of, loaded, noise, pixels_of, put
+from tests.data.samples import encode, folders, labels_of, loaded, noise, pixels_of, put
 
 CLEAN = "path,label\nimages/0.png,cat\nimages/1.png,dog\nimages/2.png,cat\n"
 
@@ -53,7 +53,13 @@ def test_tables_as_people_save_them(root, text):
         (CLEAN + ",dog\n", "Line 5 .* has no path"),
         (CLEAN.replace("dog", "dog, small"), "Line 3 .* does not fit"),
         (CLEAN.replace("dog", '"dog'), "close each quote"),
-        (CLEAN.replace("2.png,cat", "2.png,Cat"), "Cat and cat"),
+        (CLEAN.replace("2.png,cat", "2.png,Cat"), "'Cat' and 'cat'"),
+        (CLEAN.replace("2.png,cat", "2.png,cat."), "how they are typed"),
+        (CLEAN.replace("2.png,cat", "2.png,cat\0"), "how they are typed"),
+        (CLEAN.replace("2.png,cat", "2.png,ｃａｔ"), "how they are typed"),
+        (CLEAN.replace("label\n", "label\n,(kind)\n"), "Line 2 .* has no path"),
+        (CLEAN.replace("label\n", "label\nscan.dcm,cat\n"), r"scan\.dcm: no such file"),
+        (CLEAN + "Total,3\n", "Total: no such file"),
         ("path,colour,breed\n0.png,a,b\n", "colour, breed"),
         ("path,label,split\n0.png,a,fold1\n", "Line 2 .* 'fold1'"),
         ("path,label,label\n0.png,a,b\n", "two columns"),
@@ -70,6 +76,28 @@ def test_a_split_column_and_unlabelled_rows(root):
     )
     data = loaded(table(root, text))
     assert (data.classes, data.val, labels_of(data, "test")) == (("1", "2"), None, ["2"])
+
+
+def test_labels_as_programs_write_them(root):
+    text = "path,label\n0.png,1.000000000000000000e+01\n1.png,10\n2.png,sea\xa0lion\n"
+    assert labels_of(loaded(table(root, text)), "train") == ["10", "10", "sea lion"]
+
+
+def test_a_table_finds_names_whose_accents_are_stored_apart(root):
+    put(root / "images/e\u0301.png", encode(noise(7)))
+    data = loaded(table(root, "path,label\nimages/\xe9.png,a\nimages/0.png,b\n"))
+    assert np.array_equal(pixels_of(data.train), [noise(7), noise(0)])
+
+
+def test_folders_of_splits_beside_a_table_are_not_classes(root):
+    folders(root, {"train_images": 2, "test_images": 1})
+    put(root / "train.csv", b"image,label\n0.png,a\n1.png,b\n")
+    assert loaded(root).classes == ("a", "b")
+
+
+def test_a_table_beside_class_folders_is_mentioned(root):
+    put(folders(root, {"day1": 1, "day2": 1}) / "labels.csv", b"path,label\nday1/0.png,a\n")
+    assert "If a table has the labels, give it: labels.csv." in loaded(root).notes
 
 
 def test_a_folder_with_a_table_for_each_split(root):

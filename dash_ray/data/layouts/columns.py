@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from collections.abc import Sequence
 from functools import cache
 
@@ -49,20 +50,22 @@ def label_in(cell: object) -> str | None:
     name = class_name(cell)
     if name is None or name in ("-1", "-1.0", "nan", "NaN", "#N/A", "NULL"):
         return None
-    return name.removesuffix(".0") if re.fullmatch(r"\d+\.0", name) else name
+    # NumPy's savetxt writes it as 3.000000000000000000e+00.
+    if re.fullmatch(r"\d+\.0|\d(\.\d+)?[eE]\+\d\d", name) and float(name).is_integer():
+        return str(int(float(name)))
+    return name
 
 
 def find_files(table: File, paths: Sequence[str]) -> list[File]:
     """Listing each folder once takes one request where asking for each file takes thousands."""
     home = posixpath.dirname(table.path)
-    is_local = isinstance(table.filesystem, fs.LocalFileSystem)
 
     @cache
     def listing(folder: str) -> tuple[fs.FileSystem, str, dict[str, File]]:
         if folder.startswith(f"{table.filesystem.type_name}://"):
             # The table's own connection carries its endpoint and region.
             filesystem, path = table.filesystem, folder.partition("://")[2]
-        elif is_uri(folder) or (folder.startswith(("/", "~")) and not is_local):
+        elif is_uri(folder) or (folder.startswith(("/", "~")) and not table.is_local):
             filesystem, path = locate(folder)
         else:
             filesystem = table.filesystem
@@ -72,7 +75,9 @@ def find_files(table: File, paths: Sequence[str]) -> list[File]:
     def find(base: str, path: str) -> File:
         folder, name = posixpath.split(path.replace("\\", "/"))
         filesystem, found_in, files = listing(posixpath.join(base, folder) if base else folder)
-        return files.get(name) or files.get(name.lower()) or File(filesystem, f"{found_in}/{name}")
+        return (
+            files.get(name) or files.get(_loosely(name)) or File(filesystem, f"{found_in}/{name}")
+        )
 
     stem = posixpath.splitext(table.name)[0]
     bases = ("", "images", stem, f"{stem}_images")
@@ -80,11 +85,15 @@ def find_files(table: File, paths: Sequence[str]) -> list[File]:
     return [find(base, path) for path in paths]
 
 
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFC", name).lower()
+
+
 def _by_spelling(entries: dict[str, File]) -> dict[str, File]:
     """Each file by its name and, where no other answers to it, in lower case or without suffix."""
     files = {name: file for name, file in entries.items() if not file.is_folder}
     loose: dict[str, list[File]] = {}
     for name in filter(is_image, files):
-        for spelling in (name.lower(), posixpath.splitext(name)[0].lower()):
+        for spelling in map(_loosely, (name, posixpath.splitext(name)[0])):
             loose.setdefault(spelling, []).append(files[name])
     return {spelling: found[0] for spelling, found in loose.items() if len(found) == 1} | files

@@ -26,7 +26,7 @@ def scan(tree: Tree, labelled: bool) -> Source:
         return _tiny_imagenet(images, root, tree[root + TINY_IMAGENET_LABELS], labelled)
     notes = []
     if others := [name for name, file in tree.items() if not (file.is_folder or name in images)]:
-        notes.append(f"Ignored {len(others):,} files that are not images: {some(others, 3)}.")
+        notes.append(f"Ignored {len(others):,} files of other formats: {some(others, 3)}.")
     folders = _split_folders(images, root, labelled) or {"train": root}
     rows = {split: _by_class_folder(images, folder) for split, folder in folders.items()}
     if outside := [name for name in images if not name.startswith(tuple(folders.values()))]:
@@ -63,7 +63,9 @@ def _split_folders(images: Tree, root: str, labelled: bool) -> dict[str, str]:
         if rest:
             subfolders[top].update(rest[:-1][:1])
     named = {top: split for top in subfolders if (split := split_named(top))}
-    all_splits = all(top.lower() in SPLIT_SPELLINGS for top in subfolders)
+    # train_images/ and test_images/ are splits; test_positive/ and test_negative/ are classes.
+    one_each = len(set(named.values())) == len(subfolders) > 1
+    all_splits = one_each or all(top.lower() in SPLIT_SPELLINGS for top in subfolders)
     if not all_splits and not any(len(subfolders[top]) > 1 for top in named):
         return {}
     nested_others = [top for top in subfolders if top not in named and subfolders[top]]

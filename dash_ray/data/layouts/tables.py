@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import defaultdict
 from itertools import islice
 
@@ -36,7 +37,7 @@ def scan(tables: list[File], settings: DataSettings, labelled: bool) -> Source:
         own_split = split_named(table.name) if len(tables) > 1 else None
         for split, entry in _entries(table, settings, labelled):
             entries[split or own_split or "train"].append(entry)
-    _refuse_mixed_case({label for rows in entries.values() for _, _, label in rows if label})
+    _refuse_slips({label for rows in entries.values() for _, _, label in rows if label})
     return Source({split: Part.of_files(rows) for split, rows in entries.items()})
 
 
@@ -118,23 +119,24 @@ def _fit(text: str, separator: str) -> tuple[int, int]:
 
 def _first_record(rows: list[list[str]], settings: DataSettings) -> int:
     """Where the data starts, below any title and header."""
-    for index, cells in enumerate(rows):
-        if any(map(is_image, cells)):
-            return index
-    headings = IMAGE_WORDS | {"id", *words(settings.image_column or "")}
-    for index, cells in enumerate(rows):
-        if sum(map(bool, cells)) > 1 and named_like(cells, headings):
+    first_path = next((i for i, cells in enumerate(rows) if any(map(is_image, cells))), None)
+    headings = IMAGE_WORDS | LABEL_WORDS | {"id", "name", *words(settings.image_column or "")}
+    for index, cells in enumerate(rows[:first_path]):
+        # Unlike a title such as "Pets, by image", a header has a cell of only such words.
+        if sum(map(bool, cells)) > 1 and any(set() < set(words(c)) <= headings for c in cells):
             return index + 1
-    return 1
+    return 1 if first_path is None else first_path
 
 
-def _refuse_mixed_case(labels: set[str]) -> None:
-    """`Cat` and `cat` are likelier a slip than two classes. `A` and `a` are not."""
+def _refuse_slips(labels: set[str]) -> None:
+    """`Cat`, `cat` and `cat.` are likelier a slip than three classes. `A` and `a` are not."""
     spellings = defaultdict(list)
     for label in sorted(labels):
-        spellings[label.casefold()].append(label)
-    if mixed := [" and ".join(s) for name, s in spellings.items() if len(s) > 1 and len(name) > 1]:
+        plain = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label)))
+        plain = plain.casefold().rstrip(".") if len(plain) > 1 else plain
+        spellings[plain.replace(" ", "")].append(repr(label))
+    if mixed := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         raise UserError(
-            f"These labels differ only in letter case: {some(mixed, separator='; ')}.\n"
+            f"These labels differ only in how they are typed: {some(mixed, separator='; ')}.\n"
             "Spell them alike, or give different classes different names."
         )
