@@ -15,13 +15,15 @@ from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfig
 from ray.autoscaler._private.util import prepare_config
 from ray.core.generated.autoscaler_pb2 import ClusterConfig
 
+UNLIMITED = 2**31 - 1  # KubeRay's default maxReplicas
+
 
 def describe(config: dict[str, Any]) -> ClusterConfig:
-    """A group for each node type, and the most of each resource under the overall limit."""
+    """The workers of each node type, and the most that all workers offer of each resource."""
     config = prepare_config(config)
     cluster = ClusterConfig()
-    head = config["head_node_type"]
     for name, kind in config["available_node_types"].items():
+        most = min(kind["max_workers"], config["max_workers"])
         cluster.node_group_configs.add(
             name=name,
             resources={
@@ -29,17 +31,18 @@ def describe(config: dict[str, Any]) -> ClusterConfig:
                 for resource, amount in kind["resources"].items()
                 if amount and resource != "object_store_memory"
             },
-            min_count=kind["min_workers"] + (name == head),
-            max_count=min(kind["max_workers"], config["max_workers"]) + (name == head),
+            min_count=kind["min_workers"],
+            max_count=most if most < UNLIMITED else -1,
         )
+    if config["max_workers"] >= UNLIMITED:
+        return cluster
     groups = cluster.node_group_configs
     for resource in {resource for group in groups for resource in group.resources}:
         room = config["max_workers"]
         for group in sorted(groups, key=lambda group: -group.resources.get(resource, 0)):
-            workers = min(room, group.max_count - (group.name == head))
+            workers = min(room, group.max_count)
             room -= workers
-            nodes = workers + (group.name == head)
-            cluster.max_resources[resource] += nodes * group.resources.get(resource, 0)
+            cluster.max_resources[resource] += workers * group.resources.get(resource, 0)
     return cluster
 
 

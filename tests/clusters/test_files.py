@@ -89,8 +89,17 @@ def test_the_overall_limit_bounds_mixed_node_types():
     kinds["large"] = {"resources": {"CPU": 4, "GPU": 4}, "max_workers": 1, "node_config": {}}
     announced = describe(cluster)
     counts = {each.name: (each.min_count, each.max_count) for each in announced.node_group_configs}
-    assert counts == {"head": (1, 1), "gpu": (0, 3), "large": (0, 1)}
-    assert dict(announced.max_resources) == {"CPU": 2 + 3 * 8, "GPU": 4 + 2 * 1}
+    assert counts == {"head": (0, 0), "gpu": (0, 3), "large": (0, 1)}
+    assert dict(announced.max_resources) == {"CPU": 3 * 8, "GPU": 4 + 2 * 1}
+
+
+def test_kuberays_default_limit_is_announced_as_none():
+    cluster = documents("kuberay")[-1]
+    cluster["metadata"]["namespace"] = "default"
+    cluster["spec"]["workerGroupSpecs"][0]["maxReplicas"] = 2147483647
+    announced = describe(_derive_autoscaling_config_from_ray_cr(cluster))
+    assert [group.max_count for group in announced.node_group_configs] == [0, -1]
+    assert not announced.max_resources
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
