@@ -1,15 +1,14 @@
 """The settings of one training run."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from dash_ray.config.base import CommaList, PathText, Settings, Word
 from dash_ray.config.data import DataSettings
-from dash_ray.config.methods import DIVERSITY, MethodSettings
-from dash_ray.config.models import ModelSettings
-
-Share = Annotated[float, Field(ge=0, lt=1)]
+from dash_ray.config.methods import DIVERSITY, MethodSettings, Share
+from dash_ray.config.models import BRANCHING, ModelSettings
+from dash_ray.errors import UserError
 
 RECIPES: dict[str, dict[str, Any]] = {
     "sgd": {"lr": 0.1, "weight_decay": 5e-4, "schedule": "step"},
@@ -34,16 +33,17 @@ class RecipeSettings(Settings):
     """sgd or adamw. Default: adamw for pretrained models, else sgd."""
 
     lr: PositiveFloat | None = None
-    """Learning rate. Default: 0.1 for sgd, 0.001 for adamw."""
+    """Learning rate. Default: 0.1 for sgd, 0.001 for adamw; twice that for snapshot."""
 
     schedule: Word[Literal["step", "cosine", "constant"]] | None = None
     """step, cosine or constant. Default: step for sgd, cosine for adamw."""
 
     milestones: CommaList[Share] = (0.3, 0.6, 0.8)
-    """Shares of the run at which the step schedule lowers the rate."""
+    """Shares of the run at which the step schedule lowers the rate. Default: 0.3,0.6,0.8; for
+    dst, 0.5,0.75."""
 
     lr_decay: PositiveFloat = 0.2
-    """What each milestone multiplies the rate by."""
+    """What each milestone multiplies the rate by. Default: 0.2; for dst, 0.1."""
 
     momentum: Share = 0.9
     """SGD's momentum, or AdamW's first beta."""
@@ -100,25 +100,80 @@ class TrainConfig(RunSettings, RecipeSettings, MethodSettings, ModelSettings, Da
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_method(self) -> Self:
+        if len(set(self.model)) > 1 and (self.info.one_model or self.branches > 1):
+            subject = self.method if self.info.one_model else "A branched ensemble"
+            raise ValueError(f"{subject} cannot mix architectures. Name one model.")
+        if self.branches > 1 and self.model[0] not in BRANCHING:
+            raise ValueError(
+                f"{self.model[0]} cannot be split into branches. "
+                f"Pass --no-branched, or choose from {', '.join(BRANCHING)}."
+            )
+        if len(self.log_beta) != len(self.log_beta_at) or not self.log_beta:
+            raise ValueError(
+                f"log_beta has {len(self.log_beta)} values and log_beta_at {len(self.log_beta_at)}."
+                " Give one for each, such as --log-beta 100,2 --log-beta-at 0,0.5."
+            )
+        if sorted(self.log_beta_at) != list(self.log_beta_at):
+            raise ValueError("log_beta_at must be in rising order.")
+        return self
+
+    def check_against(self, classes: int, train_images: int) -> None:
+        """Raise UserError if the method cannot run on such data."""
+        members, steps = self._members, self.epochs * max(1, train_images // self.batch_size)
+        if self.method == "adp" and members >= classes:
+            remedy = (
+                f"Set members to {classes - 1} or fewer, or choose" if classes > 2 else "Choose"
+            )
+            raise UserError(
+                f"adp needs more classes than members, but has {classes} classes and {members} "
+                f"members. {remedy} another method."
+            )
+        if self.info.trajectory and steps <= 2 * members:
+            raise UserError(
+                f"{self.method} needs at least {2 * members + 1} steps for {members} members, but "
+                f"the run has {steps}. Raise epochs, or lower batch_size or members."
+            )
+        if self.method == "edst" and self.keep_best and not self.val_fraction:
+            raise UserError(
+                "edst chooses its members by validation accuracy. Set val_fraction above 0 (the "
+                "data's own validation split is still used), or pass --no-keep-best."
+            )
+
+    @property
+    def _members(self) -> int:
+        one_each = len(self.model) > 1 and "members" not in self.model_fields_set
+        return len(self.model) if one_each else self.members
+
+    @property
+    def branches(self) -> int:
+        """How many members a network holds at once."""
+        return self._members if self.branched and "branched" in self.info.settings else 1
+
     @property
     def learners(self) -> int:
-        return self.info.learners(self)
+        """How many networks train at once."""
+        return 1 if self.info.trajectory else self._members // self.branches
 
     def resolved(self) -> Self:
         """A copy with a value for every setting whose default depends on another."""
         chosen = {key: value for key, value in self.given().items() if value is not None}
         optimizer = self.optimizer or ("adamw" if self.pretrained else "sgd")
-        defaults = {"optimizer": optimizer, **RECIPES[optimizer], **self._method_defaults()}
+        defaults = {"optimizer": optimizer, **RECIPES[optimizer]}
+        defaults["lr"] *= self.info.lr_scale
         if len(self.model) > 1:
             defaults["members"] = len(self.model)
-        return self.parse(defaults | chosen)
+        return self.parse(defaults | self._method_defaults(self._members) | chosen)
 
     def unused(self, classes: int | None = None) -> set[str]:
         """The settings that have no effect, given the others."""
-        config, unused = self.resolved(), self._unread()
+        config, unused = self.resolved(), self._unread(self._members)
         if config.lacks_diversity(classes):
             unused |= set(DIVERSITY)
-        if config.schedule != "step":
+        if self.info.trajectory:
+            unused.add("schedule")
+        if self.info.trajectory or config.schedule != "step":
             unused |= {"milestones", "lr_decay"}
         if config.optimizer != "sgd":
             unused.add("nesterov")

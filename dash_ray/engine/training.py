@@ -1,7 +1,6 @@
 """One job on one worker, an epoch at a time."""
 
 import os
-import pkgutil
 import platform
 import time
 from collections.abc import Callable
@@ -24,7 +23,8 @@ from dash_ray.engine.predicting import Predictor
 from dash_ray.engine.saving import Saver
 from dash_ray.engine.step import Stepper
 from dash_ray.errors import Diverged
-from dash_ray.methods.base import Batch, Method
+from dash_ray.methods.base import Batch
+from dash_ray.methods.catalog import create
 from dash_ray.methods.learner import Learner, derive_seed
 from dash_ray.metrics import scores
 from dash_ray.models.catalog import build, multiply_adds
@@ -42,8 +42,10 @@ class Training:
         self.job, self.feed, self.exchange, self.node = job, feed, exchange, node
         self.config, self.dataset = job.config, feed.dataset
         self.batch_size = min(self.config.batch_size, len(self.dataset.train))
-        self.method: Method = pkgutil.resolve_name(self.config.info.implementation)(
-            self.config, len(self.dataset.classes), feed.steps(self.batch_size)
+        self.method = create(
+            self.config.model_copy(update={"batch_size": self.batch_size}),
+            len(self.dataset.classes),
+            feed.steps(self.batch_size),
         )
         self.saver = Saver(job.run, exchange)
         self.history = self.saver.stored_history()

@@ -1,13 +1,17 @@
 """The contract between a method and the loop. By itself it is `sgd`."""
 
+import math
 from collections.abc import Callable, Generator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dash_ray.config.base import Settings
 from dash_ray.config.models import NetworkSpec
 from dash_ray.config.train import TrainConfig
+from dash_ray.errors import UserError
 from dash_ray.methods.learner import Learner, derive_seed
 from dash_ray.methods.optimizers import scheduled_rate
 
@@ -19,17 +23,38 @@ class Batch(NamedTuple):
     labels: Tensor
 
 
+def with_own(everyone: Tensor, own: Tensor, learner: Learner) -> Tensor:
+    """All the messages, with the learner's own in place of its copy, so that it has a gradient."""
+    return torch.cat([everyone[: learner.index], own[None], everyone[learner.index + 1 :]])
+
+
+def log_mean_probabilities(logits_MBK: Tensor) -> Tensor:
+    """The ensemble's logits."""
+    return logits_MBK.log_softmax(-1).logsumexp(0) - math.log(len(logits_MBK))
+
+
 class Method:
     """One instance serves all the learners of a worker, so what it learns lives in them."""
 
     passes: float = 3
     """A step's arithmetic, in forward passes. A backward pass counts as two."""
 
+    class Options(Settings):
+        """A user's method declares its settings here. `options` holds their values."""
+
     def __init__(self, config: TrainConfig, classes: int, steps_per_epoch: int) -> None:
         self.config = config
         self.classes = classes
         self.steps_per_epoch = steps_per_epoch
         self.steps = steps_per_epoch * config.epochs
+        assert config.lr is not None
+        self.lr = config.lr
+        given = config.options if "options" in config.info.settings else ()
+        try:
+            self.options: Any = self.Options.parse(dict(pair.split("=", 1) for pair in given))
+        except UserError as error:
+            reason = error if self.Options.model_fields else "Its class declares no Options."
+            raise UserError(f"The options of {config.method} are wrong. {reason}") from None
 
     def step(self, learner: Learner, batch: Batch) -> Rounds | None:
         """One update, with no wait for the device.
@@ -42,8 +67,13 @@ class Method:
         learner.record(loss=loss)
         return None
 
-    def loss(self, logits_BK: Tensor, labels_B: Tensor) -> Tensor:
-        return F.cross_entropy(logits_BK, labels_B, label_smoothing=self.config.label_smoothing)
+    def loss(self, logits: Tensor, labels_B: Tensor) -> Tensor:
+        """Cross-entropy of logits [B, K], or its sum over the branches of logits [M, B, K]."""
+        if logits.ndim == 3:
+            return len(logits) * Method.loss(
+                self, logits.flatten(0, 1), labels_B.repeat(len(logits))
+            )
+        return F.cross_entropy(logits, labels_B, label_smoothing=self.config.label_smoothing)
 
     def rate(self, step: int) -> float:
         return scheduled_rate(self.config, step / self.steps)
@@ -54,7 +84,12 @@ class Method:
 
     def network_spec(self, spec: NetworkSpec) -> NetworkSpec:
         """The network that the method needs, from the plain one."""
-        return spec
+        return spec.replace(branches=self.config.branches)
+
+    def generator(self, learner: Learner, *names: int | str) -> torch.Generator:
+        """For `before_step`: random numbers that depend on the seed, the step and `names` alone."""
+        seed = derive_seed(self.config.seed, learner.step, *names)
+        return torch.Generator(learner.weights.device).manual_seed(seed)
 
     def setup(self, learner: Learner) -> None:
         """Create `learner.state`, before any checkpoint is loaded."""

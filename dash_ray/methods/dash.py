@@ -4,19 +4,22 @@ Equation numbers are those of the DASH paper. M is the number of learners, B the
 number of classes and J = K - 1.
 """
 
+from collections.abc import Generator
+
 import torch
 from torch import Tensor
 
 from dash_ray.config.train import TrainConfig
-from dash_ray.methods.base import Batch, Rounds
+from dash_ray.methods.base import Batch, Rounds, log_mean_probabilities, with_own
 from dash_ray.methods.learner import Learner
 from dash_ray.methods.sam import Sam, ratio
 
 
 def non_target(values_BK: Tensor, labels_B: Tensor) -> Tensor:
-    """Each row without its true class."""
-    columns_J = torch.arange(values_BK.shape[1] - 1, device=values_BK.device)
-    return values_BK.gather(1, columns_J + (columns_J >= labels_B[:, None]))
+    """Each row without its true class. Leading dimensions are kept."""
+    columns_J = torch.arange(values_BK.shape[-1] - 1, device=values_BK.device)
+    columns_BJ = columns_J + (columns_J >= labels_B[:, None])
+    return values_BK.gather(-1, columns_BJ.expand(*values_BK.shape[:-1], -1))
 
 
 def divergence(own_BJ: Tensor, everyone_MBJ: Tensor, index: int, tau: float) -> Tensor:
@@ -29,22 +32,41 @@ def divergence(own_BJ: Tensor, everyone_MBJ: Tensor, index: int, tau: float) -> 
 class Dash(Sam):
     def __init__(self, config: TrainConfig, classes: int, steps_per_epoch: int) -> None:
         super().__init__(config, classes, steps_per_epoch)
+        self.gamma = config.gamma if config.members > 1 else 0.0
         self.adapts_gamma = config.form == "combined" and config.gamma_c == "adaptive"
-        self.passes = 8 if config.form == "two_radius" else 6
+        member_passes = 7 if config.form == "two_radius" else 5
+        self.passes = 1 + member_passes * (self.gamma < 1) + 5 * (self.gamma > 0)
 
     def setup(self, learner: Learner) -> None:
         fixed = self.config.gamma_c
         learner.state["gamma_c"] = learner.weights.new_tensor(0 if fixed == "adaptive" else fixed)
 
     def step(self, learner: Learner, batch: Batch) -> Rounds:
+        """Theorem 1: γ weighs the ensemble's sharpness against the members'."""
         logits_BK = learner.forward(batch.pixels)
+        loss = self.loss(logits_BK, batch.labels)
+        if self.gamma > 0:
+            uphill = yield from self.ensemble_ascent(learner, logits_BK, batch)
+        if self.gamma < 1:
+            gradient = yield from self.member_gradient(learner, logits_BK, loss, batch)
+        if self.gamma > 0:
+            with learner.perturbed(uphill):
+                whole = yield from self.ensemble_loss(learner, learner.forward(batch.pixels), batch)
+                shared = learner.gradient(self.config.members * whole)
+            gradient = shared if self.gamma == 1 else gradient.lerp_(shared, self.gamma)
+        learner.descend(gradient)
+        learner.record(loss=loss)
+
+    def member_gradient(
+        self, learner: Learner, logits_BK: Tensor, loss: Tensor, batch: Batch
+    ) -> Generator[Tensor, Tensor, Tensor]:
+        """All of DASH when γ is 0."""
         own_BJ = non_target(logits_BK, batch.labels)
         everyone_MBJ = yield own_BJ
-        loss = self.loss(logits_BK, batch.labels)
         spread = divergence(own_BJ, everyone_MBJ, learner.index, self.config.tau)
         perturbation = self.two_radius if self.config.form == "two_radius" else self.combined
-        learner.descend(self.gradient_at(learner, perturbation(learner, loss, spread), batch))
-        learner.record(loss=loss, divergence=spread)
+        learner.record(divergence=spread)
+        return self.gradient_at(learner, perturbation(learner, loss, spread), batch)
 
     def two_radius(self, learner: Learner, loss: Tensor, spread: Tensor) -> Tensor:
         """Eq. 3: ρ₁ along the loss's gradient and ρ₂ along the divergence's."""
@@ -65,6 +87,22 @@ class Dash(Sam):
             direction = g + gamma_c * d
         learner.record(gamma_c=gamma_c)
         return self.ascent(learner, direction, self.config.rho1)
+
+    def ensemble_loss(
+        self, learner: Learner, logits_BK: Tensor, batch: Batch
+    ) -> Generator[Tensor, Tensor, Tensor]:
+        logits_MBK = with_own((yield logits_BK), logits_BK, learner)
+        return self.loss(log_mean_probabilities(logits_MBK), batch.labels)
+
+    def ensemble_ascent(
+        self, learner: Learner, logits_BK: Tensor, batch: Batch
+    ) -> Generator[Tensor, Tensor, Tensor]:
+        """This learner's part of one step of length √M·ρ₁ up the ensemble's loss."""
+        loss = yield from self.ensemble_loss(learner, logits_BK, batch)
+        scaled = self.scaled(learner, learner.gradient(loss, keep_graph=self.gamma < 1))
+        sizes_M = yield scaled.norm()
+        typical_size = sizes_M.square().mean().sqrt()
+        return self.scaled(learner, scaled.mul_(ratio(self.config.rho1, typical_size)))
 
     def is_routine(self, step: int) -> bool:
         return not (self.adapts_gamma and step % self.steps_per_epoch == 0)

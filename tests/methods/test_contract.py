@@ -31,7 +31,7 @@ def test_resume_is_exact(tmp_path, settings, device):
 
 @every_method
 def test_compiled_equals_eager(tmp_path, settings):
-    settings = {"max_images": 60, "lr": 0.01, **settings}
+    settings = {"max_images": 120, "lr": 0.01, **settings}
     eager = state_after(tmp_path / "a", 2, compile=False, **settings)
     compiled = state_after(tmp_path / "b", 2, compile=True, **settings)
     assert_states_agree(compiled, eager, 0.02)

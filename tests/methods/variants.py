@@ -5,4 +5,7 @@ from dash_ray.config.methods import METHODS
 VARIANTS = {name: {"method": name} for name in METHODS} | {
     "dash-two-radius": {"method": "dash", "form": "two_radius"},
     "dash-adamw": {"method": "dash", "optimizer": "adamw", "lr": 1e-4, "adaptive": False},
+    "dash-gamma": {"method": "dash", "gamma": 0.5},
+    "adp-branched": {"method": "adp", "branched": True},
+    "dice-branched": {"method": "dice", "branched": True},
 }

@@ -1,0 +1,9 @@
+"""Deep ensembles: independent runs, each with its own order of images and its own augmentation."""
+
+from dash_ray.methods.base import Method
+from dash_ray.methods.learner import Learner, derive_seed
+
+
+class DeepEnsemble(Method):
+    def data_seed(self, learner: Learner) -> int:
+        return derive_seed(self.config.seed, "batches", learner.index)

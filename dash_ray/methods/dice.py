@@ -1,0 +1,84 @@
+"""DICE: CEB with a penalty on what two members' features share, given the class.
+
+CEBR penalises all that they share. M is the number of members, D of noise draws, B of images and F
+of features.
+"""
+
+import math
+
+import numpy as np
+import torch
+
+from dash_ray.methods.base import Batch, Rounds, with_own
+from dash_ray.methods.ceb import Ceb
+from dash_ray.methods.learner import Learner, derive_seed
+from dash_ray.methods.redundancy import DRAWS, Estimator
+from dash_ray.models.catalog import multiply_adds
+
+# Shares of the run, from epochs of a run of 300.
+DELTA_RAMP = 80 / 300
+VARIANCE_BLEND = (100 / 300, 250 / 300)
+
+
+class Dice(Ceb):
+    """A worker has one estimator, which its first learner trains and all its learners save.
+
+    Estimators on different workers get the same features and random numbers, so they stay equal.
+    """
+
+    draws = 1 + DRAWS
+    conditional = True
+    trainer: Learner | None = None
+
+    def setup(self, learner: Learner) -> None:
+        super().setup(learner)
+        if self.config.members == 1:
+            return
+        if self.trainer is None:
+            self.trainer = learner
+            torch.default_generator.manual_seed(derive_seed(self.config.seed, "discriminator"))
+            classes = self.classes if self.conditional else 1
+            self.estimator = Estimator(self.config, classes, learner.network.width, learner.weights)
+            forward = self.config.learners * multiply_adds(learner.network)
+            self.passes = Ceb.passes + self.estimator.multiply_adds() / forward
+        learner.state |= self.estimator.state
+        learner.state["delta"] = learner.weights.new_zeros(())
+        learner.state["blend"] = learner.weights.new_zeros(())
+        learner.state["pairs"] = self.estimator.pairs_of(learner.index, self.config.branches)
+
+    def before_step(self, learner: Learner) -> None:
+        super().before_step(learner)
+        if self.trainer is None:
+            return
+        assert self.config.delta is not None
+        progress = learner.step / self.steps
+        ramp = math.exp(-5 * max(0, 1 - progress / DELTA_RAMP) ** 2)
+        learner.state["delta"].fill_(ramp * self.config.delta)
+        learner.state["blend"].fill_(np.interp(progress, VARIANCE_BLEND, (0, 1)))
+        if learner is self.trainer:
+            self.estimator.draw(self.generator(learner, "negatives"))
+
+    def step(self, learner: Learner, batch: Batch) -> Rounds | None:
+        return super().step(learner, batch) if self.trainer is None else self.rounds(learner, batch)
+
+    def rounds(self, learner: Learner, batch: Batch) -> Rounds:
+        # It learns from the last step's features, as no learner reads it before the exchange.
+        if learner is self.trainer:
+            self.estimator.learn()
+        state = learner.state
+        loss, mu, sigma = self.vceb(learner, batch)
+        spread = (1 + state["blend"] * (sigma.detach().square() - 1)).sqrt()
+        own = torch.addcmul(mu, spread, state["noise"][1:]).transpose(0, 1)
+        everyone = yield own
+        labels_B = batch.labels if self.conditional else torch.zeros_like(batch.labels)
+        if learner is self.trainer:
+            self.estimator.observe(everyone.flatten(0, 1), labels_B)
+        samples_MDBF = with_own(everyone, own, learner).flatten(0, 1)
+        redundancy = self.estimator.redundancy(samples_MDBF, labels_B, state["pairs"])
+        penalty = state["delta"] * redundancy.sum() / (self.config.members - 1)
+        learner.descend(learner.gradient(loss + penalty))
+        learner.record(redundancy=redundancy.mean())
+
+
+class Cebr(Dice):
+    conditional = False
