@@ -33,7 +33,7 @@ def pgd_attack(
     """Images within `epsilon` of `pixels` (L∞). Each stops moving once it fools the ensemble."""
     attacked = pixels = pixels.detach()
     low, high = (pixels - epsilon).clamp_min(0), (pixels + epsilon).clamp_max(1)
-    for _ in range(steps):
+    for _ in range(steps if epsilon else 0):
         attacked = attacked.detach().requires_grad_()
         logits_MBK = ensemble(attacked)
         (gradient,) = torch.autograd.grad(_log_odds_of_error(logits_MBK, labels_B).sum(), attacked)

@@ -1,0 +1,169 @@
+"""The settings of export, predict and evaluate."""
+
+import os
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from dash_ray.config.base import PathText, Settings, Word
+from dash_ray.config.data import DataSettings
+
+Location: TypeAlias = str | os.PathLike[str]
+Device: TypeAlias = Literal["auto", "cpu", "cuda"]
+Precision: TypeAlias = Literal["auto", "bf16", "fp32"]
+
+DEFAULT_COVERAGE = 0.9
+
+
+def _share(coverage: float) -> float:
+    if not 0 < coverage < 1:
+        raise ValueError("give a share between 0 and 1, such as 0.9")
+    return coverage
+
+
+def _data_text(value: Any) -> Any:
+    return DataSettings(data=value).data if isinstance(value, os.PathLike) else value
+
+
+def _ending(*suffixes: str) -> AfterValidator:
+    def check(location: str) -> str:
+        if not has_suffix(location, *suffixes):
+            raise ValueError(f"name a file that ends in {' or '.join(suffixes)}")
+        return location
+
+    return AfterValidator(check)
+
+
+def has_suffix(location: str, *suffixes: str) -> bool:
+    path = location.partition("?")[0] if "://" in location else location
+    return path.lower().endswith(suffixes)
+
+
+Coverage = Annotated[float, AfterValidator(_share)]
+DataText = Annotated[str, BeforeValidator(_data_text), Field(min_length=1)]
+
+
+class TrustSettings(Settings):
+    trust_code: bool = False
+    """Import and run the module:factory that the folder names as its model."""
+
+
+class LoadSettings(TrustSettings):
+    device: Word[Device] = "auto"
+    """auto uses a GPU if there is one."""
+
+    precision: Word[Precision] = "auto"
+    """auto uses bf16 on a CPU that has it, if export found that it moves no probability by more
+    than 0.02; else fp32."""
+
+
+class ReadingSettings(Settings):
+    image_column: str | None = None
+    """Column of a table that holds the images or their paths, where that is ambiguous."""
+
+    skip_corrupt: bool = False
+    """Leave out, and count, images that are missing or cannot be decoded."""
+
+    def reading(self, data: str, **more: Any) -> DataSettings:
+        given = self.model_dump(include={"image_column", "label_column", "skip_corrupt"})
+        return DataSettings.parse(given | more | {"data": data})
+
+
+class LabelledSettings(ReadingSettings):
+    label_column: str | None = None
+    """Column of a table that holds the labels, where that is ambiguous."""
+
+
+class _Export(Settings):
+    out: PathText = "ship"
+    """Folder or URI to write."""
+
+    calibration_data: DataText | None = None
+    """Labelled images, in neither the training nor the test set, to calibrate on. Default: the
+    run's validation images."""
+
+    onnx: bool = False
+    """Also write model.onnx, checked against PyTorch in onnxruntime."""
+
+    overwrite: bool = False
+    """Replace an earlier export in the folder. Other files stay."""
+
+
+class ExportSettings(LabelledSettings, TrustSettings, _Export):
+    pass
+
+
+class _Predict(Settings):
+    data: DataText
+    """Path or URI of an image, a folder of images, a CSV or TSV of paths, Parquet or IDX."""
+
+    out: Annotated[PathText, _ending(".csv", ".parquet")] = "predictions.csv"
+    """The .csv or .parquet file to write."""
+
+    coverage: Coverage | None = None
+    """Share of images whose prediction set should hold the true class. Default: 0.9."""
+
+    split: str | None = None
+    """train, val or test. Default: every image."""
+
+    overwrite: bool = False
+    """Replace the file if it exists."""
+
+
+class PredictSettings(ReadingSettings, LoadSettings, _Predict):
+    pass
+
+
+class _Evaluate(Settings):
+    data: DataText | None = None
+    """Labelled images in any layout that train reads. Default: a run's own data."""
+
+    split: str | None = None
+    """train, val or test. Default: test, else val, else all there is."""
+
+    out: Annotated[PathText, _ending(".json")] | None = None
+    """A .json file for every result."""
+
+    overwrite: bool = False
+    """Replace that file if it exists."""
+
+    known_classes_only: bool = False
+    """Leave out images of classes that the ensemble lacks, instead of refusing them."""
+
+    suspects: int = Field(default=10, ge=0)
+    """How many of the likeliest wrong labels to list."""
+
+    coverage: Coverage = DEFAULT_COVERAGE
+    """The coverage at which an export's prediction sets are checked."""
+
+    by_size: bool = False
+    """Also score each smaller number of members."""
+
+    reference: PathText | None = None
+    """A deep ensemble's run or export: how many of its members match this ensemble?"""
+
+    ood: DataText | None = None
+    """Unfamiliar images: how well does the ensemble's doubt pick them out?"""
+
+    ood_split: str | None = None
+    """The split of those to use. Default: every image."""
+
+    sharpness: bool = False
+    """Also measure the rise in NLL after a step of SAM's ascent."""
+
+    pgd: bool = False
+    """Also attack the whole ensemble, at 1/255 to 6/255. It takes 60 gradients an image."""
+
+    sample: int = Field(default=1000, ge=1)
+    """The most images, drawn at random, that sharpness and pgd use."""
+
+
+class EvaluateSettings(LabelledSettings, LoadSettings, _Evaluate):
+    precision: Word[Precision] = "fp32"
+    """fp32, bf16, or auto to choose as predict does."""
+
+    @model_validator(mode="after")
+    def _check_ood(self) -> Self:
+        if self.ood_split and not self.ood:
+            raise ValueError("ood_split needs ood, the unfamiliar images.")
+        return self

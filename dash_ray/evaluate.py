@@ -1,0 +1,90 @@
+"""Score a run or an export on labelled images, and list the likeliest wrong labels."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from dash_ray.config.shipping import (
+    DEFAULT_COVERAGE,
+    Device,
+    EvaluateSettings,
+    Location,
+    Precision,
+)
+from dash_ray.terminal.command import Command
+from dash_ray.terminal.tables import print_table
+
+if TYPE_CHECKING:
+    from dash_ray.shipping.evaluation import Evaluation
+
+LISTED_CLASSES = 20
+
+
+def evaluate(
+    run: Location,
+    *,
+    data: Location | None = None,
+    split: str | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    known_classes_only: bool = False,
+    suspects: int = 10,
+    coverage: float = DEFAULT_COVERAGE,
+    by_size: bool = False,
+    reference: Location | None = None,
+    ood: Location | None = None,
+    ood_split: str | None = None,
+    sharpness: bool = False,
+    pgd: bool = False,
+    sample: int = 1000,
+    trust_code: bool = False,
+    device: Device = "auto",
+    precision: Precision = "fp32",
+    image_column: str | None = None,
+    label_column: str | None = None,
+    skip_corrupt: bool = False,
+) -> "Evaluation":
+    """Score a run, a search's winner or an export: accuracy, calibration and diversity, each
+    class, and the likeliest wrong labels. Labels are matched to the classes by name."""
+    settings = EvaluateSettings.parse({k: v for k, v in locals().items() if k != "run"})
+
+    from dash_ray.shipping.evaluation import evaluate_and_save
+
+    return evaluate_and_save(run, settings)
+
+
+def show(found: "Evaluation") -> None:
+    images = f"{found.images:,} {found.split + ' ' if found.split else ''}images"
+    print(f"{found.members} members on {images} of {found.data}:")
+    print_table(["metric", "value"], found.metrics.items())
+    _section("With the export's temperature and prediction sets", [found.shipped])
+    present = [vars(each) for each in found.classes if each.images]
+    title = "By class"
+    if len(present) > LISTED_CLASSES:
+        title = f"The {LISTED_CLASSES} weakest of {len(present):,} classes (--out lists all)"
+        present = sorted(present, key=lambda each: each["recall"])[:LISTED_CLASSES]
+    _section(title, present)
+    _section("The likeliest wrong labels", [vars(each) for each in found.suspects])
+    _section("By number of members", found.by_size)
+    if curve := found.reference_by_size:
+        _section("The reference, by number of members", curve)
+        size = found.deep_ensemble_equivalent
+        bound = "at most " if size == 1 else "at least " if size == len(curve) else ""
+        print(f"Deep-ensemble equivalent: {bound}{size:.2f} members.\n")
+    _section("AUROC for unfamiliar images", [found.ood_auroc])
+    _section("Sharpness", [found.sharpness])
+    _section("Accuracy under PGD", [found.robust_accuracy])
+    for warning in found.warnings:
+        logging.getLogger("dash_ray").warning(warning)
+
+
+def _section(title: str, rows: Sequence[Mapping[str, Any] | None] | None) -> None:
+    if present := [row for row in rows or () if row]:
+        print(f"{title}:")
+        print_table(list(present[0]), [list(row.values()) for row in present])
+
+
+COMMAND = Command(evaluate, EvaluateSettings, show, ("run", "The --out of train, tune or export."))
+
+if __name__ == "__main__":
+    COMMAND.main()

@@ -1,0 +1,53 @@
+"""Write a run's ensemble, calibrated, as a folder that predicts anywhere."""
+
+from typing import TYPE_CHECKING
+
+from dash_ray.config.shipping import ExportSettings, Location
+from dash_ray.terminal.command import Command
+from dash_ray.terminal.tables import print_table
+
+if TYPE_CHECKING:
+    from dash_ray.shipping.exporting import Exported
+
+
+def export(
+    run: Location,
+    *,
+    out: Location = "ship",
+    calibration_data: Location | None = None,
+    onnx: bool = False,
+    overwrite: bool = False,
+    trust_code: bool = False,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    skip_corrupt: bool = False,
+) -> "Exported":
+    """Write a run, or a search's winner, as a self-contained folder: weights, class names,
+    preprocessing, a temperature, scores for prediction sets and a model card."""
+    settings = ExportSettings.parse({k: v for k, v in locals().items() if k != "run"})
+
+    from dash_ray.shipping.exporting import export_run
+
+    return export_run(run, settings)
+
+
+def show(exported: "Exported") -> None:
+    manifest = exported.manifest
+    print(f"Exported {manifest.members} members to {exported.folder}.")
+    if calibration := manifest.calibration:
+        print(
+            f"Calibrated on {len(calibration.conformal_scores):,} {calibration.source} images: "
+            f"the temperature is {calibration.temperature:.3f}."
+        )
+    if exported.onnx_gap is not None:
+        print(f"onnxruntime's probabilities are within {exported.onnx_gap:.1e} of PyTorch's.")
+    if exported.test:
+        rows = ([x["coverage"], x["covered"], x["set_size"]] for x in exported.test)
+        print_table(["coverage asked for", "on the test set", "mean set size"], rows)
+    print(f"Next: dash-ray predict {exported.folder} --data IMAGES --out predictions.csv")
+
+
+COMMAND = Command(export, ExportSettings, show, ("run", "The --out of train or tune."))
+
+if __name__ == "__main__":
+    COMMAND.main()

@@ -1,0 +1,49 @@
+"""Label new images with an export, into a CSV or Parquet file."""
+
+from typing import TYPE_CHECKING
+
+from dash_ray.config.shipping import Device, Location, Precision, PredictSettings
+from dash_ray.errors import UserError
+from dash_ray.terminal.command import Command
+
+if TYPE_CHECKING:
+    from dash_ray.shipping.table import Written
+
+
+def predict(
+    ship: Location,
+    *,
+    data: Location | None = None,
+    out: Location = "predictions.csv",
+    coverage: float | None = None,
+    split: str | None = None,
+    overwrite: bool = False,
+    trust_code: bool = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    image_column: str | None = None,
+    skip_corrupt: bool = False,
+) -> "Written":
+    """Write a row for each image: its path, label, calibrated confidence, entropy, the members'
+    mutual information, and a prediction set."""
+    if data is None:
+        raise UserError("Name the images to label with --data.")
+    settings = PredictSettings.parse({k: v for k, v in locals().items() if k != "ship"})
+
+    from dash_ray.shipping.table import write_predictions
+
+    return write_predictions(ship, settings)
+
+
+def show(written: "Written") -> None:
+    skipped = f", skipping {len(written.skipped):,}" if written.skipped else ""
+    print(
+        f"Wrote {written.images:,} predictions to {written.out}{skipped} "
+        f"({written.images / written.seconds:,.0f} images a second in {written.precision})."
+    )
+
+
+COMMAND = Command(predict, PredictSettings, show, ("ship", "The --out of export."))
+
+if __name__ == "__main__":
+    COMMAND.main()

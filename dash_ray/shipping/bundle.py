@@ -1,0 +1,117 @@
+"""The exported folder. Whoever wrote it, reading it runs none of their code unless asked to."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+
+from dash_ray.config.base import Settings
+from dash_ray.config.data import MAX_IMAGE_SIZE
+from dash_ray.config.models import NetworkSpec
+from dash_ray.errors import UserError
+from dash_ray.models.catalog import build
+from dash_ray.models.network import Network
+from dash_ray.results import tensors
+from dash_ray.results.folder import MANIFEST as RUN_MANIFEST
+from dash_ray.shipping.calibration import Calibration
+from dash_ray.storage import Folder
+
+FORMAT_VERSION = 1
+MANIFEST = "ensemble.json"
+WEIGHTS = "weights.safetensors"
+CARD = "MODEL_CARD.md"
+ONNX = "model.onnx"
+
+
+class Manifest(Settings):
+    """ensemble.json."""
+
+    format_version: Literal[1] = 1
+    classes: tuple[str, ...]
+    networks: tuple[NetworkSpec, ...] = Field(min_length=1)
+    weights_sha256: str
+    training: dict[str, Any] = Field(default_factory=dict)
+    """For the reader alone: the method, epochs and versions."""
+    metrics: dict[str, dict[str, float]] = Field(default_factory=dict)
+    bf16_gap: float | None = None
+    """The most that bf16 moved a probability when exporting, if that was measured."""
+    calibration: Calibration | None = None
+
+    @model_validator(mode="after")
+    def _check_networks(self) -> Self:
+        first = self.networks[0]
+        expected = len(self.classes), first.channels, first.size
+        if any((spec.classes, spec.channels, spec.size) != expected for spec in self.networks):
+            raise ValueError("The networks and the class names do not fit together.")
+        if first.size > MAX_IMAGE_SIZE or first.channels not in (1, 3):
+            raise ValueError(f"Images have 1 or 3 channels and at most {MAX_IMAGE_SIZE} px.")
+        return self
+
+    @classmethod
+    def read(cls, folder: Folder) -> Self:
+        stored = folder.read_json(MANIFEST)
+        if stored is None:
+            if RUN_MANIFEST in folder.names():
+                raise UserError(f"{folder} is a run. Export it first: dash-ray export {folder}")
+            raise UserError(f"{folder} holds no {MANIFEST}. Name a folder that `export` wrote.")
+        version = stored.get("format_version") if isinstance(stored, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise UserError(f"{folder} was written by a newer dash_ray. Upgrade to open it.")
+        try:
+            return cls.parse(stored)
+        except UserError as error:
+            raise UserError(f"{folder / MANIFEST} is damaged:\n{error}") from None
+
+    @property
+    def members(self) -> int:
+        return sum(spec.branches for spec in self.networks)
+
+    @property
+    def temperature(self) -> float:
+        return self.calibration.temperature if self.calibration else 1.0
+
+
+def factories(specs: Iterable[NetworkSpec]) -> list[str]:
+    return sorted({spec.name for spec in specs if ":" in spec.name})
+
+
+def require_trust(specs: Iterable[NetworkSpec], folder: Folder, trust_code: bool) -> None:
+    if (names := factories(specs)) and not trust_code:
+        raise UserError(
+            f"{folder} builds its model by importing and running {', '.join(names)}.\n"
+            "If you trust that code, pass --trust-code (in Python, trust_code=True)."
+        )
+
+
+def encode_weights(networks: Sequence[Network]) -> bytes:
+    states = {f"network{i}": network.state_dict() for i, network in enumerate(networks)}
+    return tensors.encode(tensors.on_host(states))
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def read_networks(folder: Folder, manifest: Manifest, trust_code: bool) -> list[Network]:
+    """On the CPU and ready to predict."""
+    require_trust(manifest.networks, folder, trust_code)
+    content = folder.read(WEIGHTS)
+    if content is None or checksum(content) != manifest.weights_sha256:
+        fault = "is missing" if content is None else f"is not the file that {MANIFEST} describes"
+        raise UserError(f"{folder / WEIGHTS} {fault}. Copy or export the folder again.")
+    states = tensors.decode(content, str(folder / WEIGHTS))
+    networks = []
+    for index, spec in enumerate(manifest.networks):
+        with torch.random.fork_rng(devices=[]):
+            network = build(spec, download=False)
+        try:
+            network.load_state_dict(states.get(f"network{index}", {}))
+        except RuntimeError as error:
+            raise UserError(
+                f"The weights in {folder} do not fit {spec.name} as it is defined here.\n"
+                f"{error!s:.300}\nUse the code and library versions that it was trained with."
+            ) from None
+        networks.append(network.eval())
+    return networks

@@ -1,0 +1,99 @@
+"""From a source of images to a CSV or Parquet file of predictions, a few thousand at a time."""
+
+import json
+import logging
+import re
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyarrow import csv, parquet
+
+from dash_ray.config.shipping import Location, PredictSettings, has_suffix
+from dash_ray.data.inference import Reader, read
+from dash_ray.data.source import some
+from dash_ray.data.stream import Chunk
+from dash_ray.errors import UserError
+from dash_ray.shipping.ensemble import Ensemble, Predictions
+from dash_ray.shipping.output import new_file
+
+log = logging.getLogger(__name__)
+
+GROUP_ROWS = 8192
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+
+
+@dataclass(frozen=True)
+class Written:
+    out: str
+    images: int
+    skipped: list[str]
+    """`path: reason` for each image that could not be read."""
+    precision: str
+    seconds: float
+
+
+def write_predictions(location: Location, settings: PredictSettings) -> Written:
+    as_csv = has_suffix(settings.out, ".csv")
+    with new_file(settings.out, settings.overwrite) as file:
+        ensemble = Ensemble.open(location, settings)
+        started = time.perf_counter()
+        source = settings.reading(settings.data)
+        reader = read(source, ensemble.size, ensemble.channels, settings.split)
+        skipped: list[str] = []
+        batches = ensemble.stream(chunks(reader, skipped), len(reader), settings.coverage)
+        schema = _rows(ensemble.predict([]), as_csv).schema
+        with (csv.CSVWriter if as_csv else parquet.ParquetWriter)(file, schema) as writer:
+            for group in _grouped(_rows(batch, as_csv) for batch in batches):
+                writer.write_table(group)
+    precision = "bf16" if ensemble.members.bf16 else "fp32"
+    seconds = time.perf_counter() - started
+    return Written(settings.out, len(reader) - len(skipped), skipped, precision, seconds)
+
+
+def chunks(reader: Reader, skipped: list[str]) -> Iterator[Chunk]:
+    """The reader's chunks, with what it passes over told to the user and added to `skipped`."""
+    for note in reader.notes:
+        log.warning(note)
+    for chunk in reader:
+        skipped += chunk.corrupt
+        yield chunk
+    if len(skipped) == len(reader):
+        raise UserError(f"None of the images can be read: {some(skipped, 3, '; ')}.")
+    if skipped:
+        log.warning("Skipped %d unreadable images: %s.", len(skipped), some(skipped, 3, "; "))
+
+
+def _rows(found: Predictions, as_csv: bool) -> pa.RecordBatch:
+    texts = {"path": found.paths, "label": found.labels}
+    columns = {
+        name: pa.array(map(_as_text, values) if as_csv else values, pa.string())
+        for name, values in texts.items()
+    }
+    for name in ("confidence", "entropy", "mutual_information"):
+        columns[name] = pa.array(getattr(found, name))
+    if found.sets is not None and as_csv:
+        lists = [json.dumps(names, ensure_ascii=False) for names in found.sets]
+        columns["prediction_set"] = pa.array(lists, pa.string())
+    elif found.sets is not None:
+        columns["prediction_set"] = pa.array(found.sets, pa.list_(pa.string()))
+    return pa.record_batch(columns)
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, quoted or not."""
+    return f"'{name}" if _FORMULA.match(name) else name
+
+
+def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Each table becomes a row group of a Parquet file, and tiny ones are slow to read."""
+    group, rows = [], 0
+    for batch in batches:
+        group.append(batch)
+        rows += len(batch)
+        if rows >= GROUP_ROWS:
+            yield pa.Table.from_batches(group)
+            group, rows = [], 0
+    if group:
+        yield pa.Table.from_batches(group)

@@ -1,0 +1,214 @@
+import inspect
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import dash_ray
+from dash_ray import evaluate as evaluate_command
+from dash_ray import export as export_command
+from dash_ray import predict as predict_command
+from dash_ray.errors import UserError
+from dash_ray.evaluate import evaluate
+from dash_ray.export import export
+from dash_ray.metrics.predictions import ensemble_log_probs
+from dash_ray.metrics.temperature import fit_temperature
+from dash_ray.predict import predict
+from dash_ray.results import tensors
+from dash_ray.results.checkpoints import Checkpoints
+from dash_ray.results.run import Run
+from tests.shipping.samples import CLASSES, photos, rows_of
+from tests.support import tiny_run
+
+HERE = Path(__file__).parent
+
+FRESH_PROCESS = """
+import json, pickle, sys
+import dash_ray
+assert not {"torch", "numpy", "pydantic"} & set(sys.modules)
+import dash_ray.evaluate, dash_ray.export, dash_ray.predict
+assert not {"torch", "numpy"} & set(sys.modules)
+import torch
+torch.load = pickle.load = pickle.loads = None
+found = dash_ray.load(sys.argv[1]).predict(sys.argv[2:])
+assert "ray" not in sys.modules
+print(json.dumps(found.probabilities.tolist()))
+"""
+
+
+def edit_manifest(folder, **changes):
+    path = folder / "ensemble.json"
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | changes))
+
+
+def test_a_fresh_process_reproduces_the_runs_probabilities_from_a_copy(run, ship, data, tmp_path):
+    paths = sorted(data.glob("test/*/*.png"))
+    copy = shutil.copytree(ship, tmp_path / "copy")
+    printed = subprocess.check_output([sys.executable, "-c", FRESH_PROCESS, copy, *paths])
+    val, test = run.logits()["val"], run.logits()["test"]
+    temperature = fit_temperature(ensemble_log_probs(val["logits"]), val["labels"])
+    expected = (test["logits"].softmax(-1).mean(0).log() / temperature).softmax(-1)
+    np.testing.assert_allclose(json.loads(printed), expected, atol=1e-5)
+
+
+def test_an_export_of_format_1_keeps_opening():
+    """export-v1 is `export` of `tiny_run(members=1, epochs=8)`. Never write it again."""
+    expected = json.loads((HERE / "export-v1-predictions.json").read_bytes())
+    images = np.array(expected["images"], np.uint8).reshape(-1, 8, 8)
+    found = dash_ray.load(HERE / "export-v1").predict(images, coverage=0.95)
+    assert found.sets == expected["sets"]
+    np.testing.assert_allclose(found.confidence, expected["confidence"], atol=1e-4)
+
+
+def test_conformal_scores_come_from_validation_and_owe_nothing_to_the_temperature(run, ship):
+    val = run.logits()["val"]
+    nll = -val["logits"].softmax(-1).mean(0)[range(30), val["labels"]].log()
+    calibration = dash_ray.load(ship).manifest.calibration
+    assert calibration.temperature != 1
+    np.testing.assert_allclose(calibration.conformal_scores, nll.sort().values, atol=1e-5)
+
+
+def test_the_card_has_the_scores_and_no_file_names_a_path(run, ship, data):
+    assert (
+        f"| Test | {run.metrics['test']['accuracy']:.4f} |" in (ship / "MODEL_CARD.md").read_text()
+    )
+    assert not any(bytes(data.parent) in file.read_bytes() for file in ship.iterdir())
+
+
+def test_a_search_exports_its_winner(run, ship, tmp_path):
+    shutil.copytree(run, tmp_path / "trial")
+    (tmp_path / "manifest.json").write_text('{"format_version": 1, "kind": "tune"}')
+    (tmp_path / "result.json").write_text('{"run": "trial"}')
+    assert export(tmp_path, out=tmp_path / "ship").manifest == dash_ray.load(ship).manifest
+
+
+def test_snapshots_of_a_learner_are_members(run, data, tmp_path):
+    copy = Run.open(shutil.copytree(run, tmp_path / "run"))
+    checkpoints = Checkpoints(copy.folder, 3)
+    first, second = (tensors.decode(checkpoints.read(5, i), "test") for i in (0, 1))
+    checkpoints.write(5, 0, tensors.encode(tensors.on_host(first | {"kept0": second["network"]})))
+    scores = evaluate(export(copy, out=tmp_path / "ship"), data=data)
+    assert scores.members == 4
+    assert "Members 0 and 2 give identical" in scores.warnings[-1]
+
+
+def test_nothing_of_anyone_elses_is_overwritten(run, ship, data, tmp_path):
+    (tmp_path / "MODEL_CARD.md").write_text("mine")
+    with pytest.raises(UserError, match=r"different MODEL_CARD\.md"):
+        export(run, out=tmp_path, overwrite=True)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+    out = shutil.copytree(ship, tmp_path / "ship")
+    export(run, out=out)  # the same again is harmless
+    (out / "notes.txt").write_text("mine")
+    (out / "model.onnx").write_text("of older weights")
+    with pytest.raises(UserError, match="--overwrite"):
+        export(run, out=out)
+    export(run, out=out, overwrite=True)
+    assert {x.name for x in out.iterdir()} == {x.name for x in ship.iterdir()} | {"notes.txt"}
+
+
+@pytest.fixture(scope="module")
+def final(data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("final")
+    return tiny_run(out, data=data, method="sgd", members=1, val_fraction=0)
+
+
+def test_a_run_that_held_nothing_out_ships_uncalibrated_and_says_so(final, data, tmp_path, caplog):
+    assert export(final, out=tmp_path).manifest.calibration is None
+    assert "NOT CALIBRATED" in (tmp_path / "MODEL_CARD.md").read_text()
+    predict(tmp_path, data=data / "test", out=tmp_path / "p.csv")
+    assert caplog.text.count("NOT CALIBRATED") == 2
+    assert "prediction_set" not in rows_of(tmp_path / "p.csv")[0]
+    with pytest.raises(UserError, match="No coverage can be promised"):
+        dash_ray.load(tmp_path).predict([], coverage=0.9)
+
+
+def test_calibration_data_never_includes_training_or_test_images(final, data, tmp_path, caplog):
+    with pytest.raises(UserError, match="no validation split"):
+        export(final, out=tmp_path / "ship", calibration_data=data)
+    for split in ("train", "test"):
+        with pytest.raises(UserError, match="training or test set"):
+            export(final, out=tmp_path / "ship", calibration_data=data / split)
+    assert not (tmp_path / "ship").exists()
+    more = photos(tmp_path / "more", 10, seed=2)
+    shutil.copy(data / "test/green/000.png", more / "green/leaked.png")
+    exported = export(final, out=tmp_path / "ship", calibration_data=more)
+    assert len(exported.manifest.calibration.conformal_scores) == 30
+    assert "Left out 1 of the 31 images" in caplog.text
+
+
+def test_a_folder_runs_no_code_unless_trusted(ship, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "stranger.py").write_text("open(__file__ + '.ran', 'w').close()")
+    copy = shutil.copytree(ship, tmp_path / "ship")
+    spec = json.loads((copy / "ensemble.json").read_bytes())["networks"][0]
+    edit_manifest(copy, networks=[spec | {"name": "stranger:make"}])
+    for use in (
+        lambda: dash_ray.load(copy),
+        lambda: predict(copy, data=tmp_path, out=tmp_path / "p.csv"),
+        lambda: evaluate(copy, data=tmp_path),
+    ):
+        with pytest.raises(UserError, match=r"(?s)stranger:make.*--trust-code"):
+            use()
+    assert not (tmp_path / "stranger.py.ran").exists()
+
+
+def test_a_mixed_ensemble_with_the_users_model_ships_to_onnx(data, tmp_path):
+    import onnxruntime
+
+    model = "small,tests.shipping.factories:plain"
+    mixed = tiny_run(tmp_path / "run", data=data, model=model, method="sgd")
+    with pytest.raises(UserError, match="--trust-code"):
+        export(mixed, out=tmp_path / "ship")
+    assert export(mixed, out=tmp_path / "ship", onnx=True, trust_code=True).onnx_gap < 1e-5
+    content = (tmp_path / "ship/model.onnx").read_bytes()
+    assert b"factories.py" not in content
+    session = onnxruntime.InferenceSession(content)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == CLASSES
+    images = np.random.default_rng(1).integers(256, size=(7, 8, 8, 3), dtype=np.uint8)
+    probabilities, logits = session.run(None, {"images": images})
+    expected = dash_ray.load(tmp_path / "ship", trust_code=True).predict(images).probabilities
+    np.testing.assert_allclose(probabilities, expected, atol=1e-5)
+    assert logits.shape == (2, 7, 3)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda x: edit_manifest(x, format_version=2), "newer dash_ray"),
+        (lambda x: edit_manifest(x, classes=["a"]), "do not fit together"),
+        (lambda x: (x / "ensemble.json").write_text("[]"), "damaged"),
+        (lambda x: (x / "ensemble.json").unlink(), "holds no ensemble.json"),
+        (lambda x: (x / "weights.safetensors").write_text("a pointer"), "is not the file"),
+        (lambda x: (x / "weights.safetensors").unlink(), "is missing"),
+    ],
+)
+def test_a_damaged_export_is_explained(ship, tmp_path, damage, message):
+    damage(copy := shutil.copytree(ship, tmp_path / "ship"))
+    with pytest.raises(UserError, match=message):
+        dash_ray.load(copy)
+
+
+def test_loading_a_run_says_to_export_it(run):
+    with pytest.raises(UserError, match="dash-ray export"):
+        dash_ray.load(run)
+
+
+def test_loading_leaves_the_global_generator_alone(ship):
+    state = torch.get_rng_state()
+    dash_ray.load(ship)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("module", [export_command, predict_command, evaluate_command])
+def test_a_function_and_its_flags_have_the_same_defaults(module):
+    _, *keywords = inspect.signature(module.COMMAND.function).parameters.values()
+    fields = module.COMMAND.settings.model_fields.items()
+    expected = {name: None if field.is_required() else field.default for name, field in fields}
+    assert {keyword.name: keyword.default for keyword in keywords} == expected
