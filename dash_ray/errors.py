@@ -11,3 +11,8 @@ class TrainingError(UserError):
 
 class Diverged(TrainingError):
     """Every worker notices this at the same step, so their group can go on to the next job."""
+
+
+class OutOfTime(UserError):
+    def __init__(self, message: str = "Stopped at max_hours. The same command carries on.") -> None:
+        super().__init__(message)

@@ -1,17 +1,25 @@
 """The settings of a search."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat
 
-from dash_ray.config.base import Settings, Word
-from dash_ray.config.train import TrainConfig
+from dash_ray.config.base import PathText, Settings, Word
+from dash_ray.config.files import bundled, read_yaml
+from dash_ray.config.methods import METHODS
+from dash_ray.config.space import Space
+from dash_ray.config.train import RunSettings, TrainConfig
+from dash_ray.errors import UserError
 
-Objective = Literal["cal_nll", "cal_brier", "cal_ece", "accuracy", "nll", "brier", "ece", "aac"]
+Objective = Literal["cal_nll", "cal_brier", "accuracy", "nll", "brier", "ece", "aac"]
+
+MAY_CHANGE = ("trials", "parallel", "keep")
+"""When a search is resumed."""
 
 
 class SearchSettings(Settings):
-    space: str | dict[str, Any] | None = None
+    space: PathText | dict[str, Any] | None = None
     """YAML file of the settings to search, or the name of a bundled one. Default: the method's."""
 
     trials: int = Field(default=20, ge=1, le=10_000)
@@ -19,7 +27,7 @@ class SearchSettings(Settings):
 
     objective: Word[Objective] = "cal_nll"
     """The validation score to optimise: cal_nll (NLL after temperature scaling), cal_brier,
-    cal_ece, accuracy, nll, brier, ece or aac."""
+    accuracy, nll, brier, ece or aac."""
 
     tolerance: NonNegativeFloat = 0.01
     """The winner is the smallest ensemble whose loss is within this share of the best."""
@@ -35,8 +43,32 @@ class SearchSettings(Settings):
 
 
 class TuneConfig(SearchSettings, TrainConfig):
-    def base(self) -> TrainConfig:
-        """What every trial starts from."""
-        return TrainConfig.parse(
-            {key: value for key, value in self.given().items() if key in TrainConfig.model_fields}
+    def search_space(self, pinned: Collection[str] = ()) -> Space:
+        """Without the `pinned` settings. A default space also leaves out all that are given."""
+        if self.space is None:
+            pinned = self.model_fields_set
+        values = self.space
+        if not isinstance(values, dict):
+            default = self.method if self.method in METHODS else "sgd"
+            values = read_yaml(bundled("search_spaces", values or default))
+        searched = {key: options for key, options in values.items() if key not in pinned}
+        if not searched:
+            raise UserError(
+                f"There is nothing to search: {', '.join(values) or 'no setting'} in the space "
+                "and none left open. Leave some unset, give another --space, or use `train`."
+            )
+        known = set(TrainConfig.model_fields) - set(searched)
+        base = TrainConfig.parse(
+            {key: value for key, value in self.given().items() if key in known}
         )
+        return Space.parse(searched, base)
+
+    def search_recipe(self, space: Space) -> dict[str, Any]:
+        """What a search's config.yaml holds: the space, and all that the trials have in common."""
+        recipes = [config.recipe() for config in (space.base, *space.probes())]
+        merged = {key: value for recipe in recipes for key, value in recipe.items()}
+        common = {k: v for k, v in merged.items() if all(x.get(k, v) == v for x in recipes)}
+        left_out = {*space.options, *RunSettings.model_fields}
+        settings = {k: v for k, v in (space.base.given() | common).items() if k not in left_out}
+        own = self.model_dump(mode="json", include=set(SearchSettings.model_fields) - {"parallel"})
+        return settings | own | {"space": space.dump()}

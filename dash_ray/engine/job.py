@@ -1,12 +1,13 @@
 """What workers are asked to do, and what they answer. Light enough for a driver to import."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from dash_ray.config.data import DataSettings
 from dash_ray.config.models import NetworkSpec
 from dash_ray.config.train import TrainConfig
 from dash_ray.data.dataset import Dataset
+from dash_ray.errors import TrainingError
 from dash_ray.results.run import Epoch
 from dash_ray.storage import Folder
 
@@ -18,7 +19,12 @@ class Job:
     run: Folder
     fingerprint: str
     """Of the data as the driver read it."""
+    label: str = "Training"
     score_test: bool = True
+    only_scores: bool = False
+    """Whether every epoch is trained already."""
+    verdicts: tuple[int, ...] = ()
+    """Epochs after which the job may be dropped. They are stored before they are reported."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,28 @@ class Report:
     """Those not reported yet. After a resume, that is all of them."""
     result: dict[str, Any] | None = None
     """What result.json holds, once the job has ended."""
+
+
+class Plan(Protocol):
+    """The jobs of a command: one run, a search or a comparison."""
+
+    def next(self) -> Job | None:
+        """None if nothing can start before a running job ends. With none running, that is all."""
+
+    def observe(self, job: Job, report: Report) -> bool:
+        """Whether the job should go on, if it has not ended."""
+
+    def fail(self, job: Job, error: TrainingError) -> None: ...
+
+
+def goes_on(plan: Plan, job: Job, outcome: Report | Exception) -> bool:
+    """Tell the plan how an epoch went. Only a TrainingError leaves other jobs a chance."""
+    if isinstance(outcome, Report):
+        return plan.observe(job, outcome) and outcome.result is None
+    if not isinstance(outcome, TrainingError):
+        raise outcome
+    plan.fail(job, outcome)
+    return False
 
 
 def data_settings(config: TrainConfig) -> DataSettings:

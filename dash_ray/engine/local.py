@@ -1,20 +1,39 @@
-"""A whole run in this process, without Ray: for timing the engine on any machine, and for tests."""
+"""Training in this process, without Ray: for timing the engine on any machine, and for tests."""
 
 import torch
 
 from dash_ray.config.train import TrainConfig
 from dash_ray.engine import prepare
 from dash_ray.engine.exchange import Exchange
+from dash_ray.engine.job import Job, Plan, Report, goes_on
+from dash_ray.engine.single import SingleRun
 from dash_ray.engine.worker import Worker
+from dash_ray.errors import TrainingError
 from dash_ray.results.run import Run
+
+
+def local_device(choice: str) -> torch.device:
+    on_gpu = choice == "cuda" or (choice == "auto" and torch.cuda.is_available())
+    return torch.device("cuda" if on_gpu else "cpu")
+
+
+def run_locally(plan: Plan, device: str = "auto") -> None:
+    worker = Worker(local_device(device))
+
+    def advance(job: Job) -> Report | TrainingError:
+        try:
+            return worker.advance(job, Exchange(job.config.learners))
+        except TrainingError as error:
+            return error
+
+    while job := plan.next():
+        while goes_on(plan, job, advance(job)):
+            pass
 
 
 def train_locally(config: TrainConfig) -> Run:
     config = prepare.located(config)
     folder = prepare.out_folder(config.out, "train", config.recipe())
     job = prepare.open_job(config, prepare.open_data(config), folder)
-    on_gpu = config.device == "cuda" or (config.device == "auto" and torch.cuda.is_available())
-    worker = Worker(torch.device("cuda" if on_gpu else "cpu"))
-    while worker.advance(job, Exchange(job.config.learners)).result is None:
-        pass
+    run_locally(SingleRun(job), config.device)
     return Run(folder)

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from dash_ray.config.models import BUILT_IN
 from dash_ray.config.train import TrainConfig
 from dash_ray.data.dataset import Dataset, load
 from dash_ray.engine.job import Job, data_settings, network_spec
-from dash_ray.results.folder import claim
+from dash_ray.results.folder import check_claim, claim
+from dash_ray.results.lock import exclusive
 from dash_ray.storage import Folder, absolute, is_uri
 
 log = logging.getLogger(__name__)
@@ -49,7 +51,10 @@ def located(config: TrainConfig) -> TrainConfig:
     return config.replace(data=absolute(config.data))
 
 
-def check_models(configs: Iterable[TrainConfig], dataset: Dataset) -> None:
+def check_fit(configs: Sequence[TrainConfig], dataset: Dataset) -> None:
+    """Raise unless these models and methods can train on this data."""
+    for config in configs:
+        config.check_against(len(dataset.classes), len(dataset.train))
     specs = {network_spec(x, dataset, i) for x in configs for i in range(len(x.model))}
     for spec in specs:
         if spec.name not in BUILT_IN:  # which spares a usual job the import of torch
@@ -65,10 +70,26 @@ def explain_unused(config: TrainConfig, classes: int) -> None:
         log.warning("With the other settings, these have no effect: %s.", ", ".join(unused))
 
 
-def open_job(config: TrainConfig, dataset: Dataset, run: Folder, score_test: bool = True) -> Job:
-    """Claim a run's folder."""
+@contextmanager
+def holding(
+    folder: Folder,
+    kind: str,
+    dataset: Dataset,
+    settings: Mapping[str, Any],
+    may_differ: Collection[str] = (),
+) -> Iterator[None]:
+    """Take a command's folder, and keep other jobs out of it."""
+    check_claim(folder, manifest(kind, dataset), settings, may_differ)  # before writing a lock
+    with exclusive(folder):
+        claim(folder, manifest(kind, dataset), settings, may_differ)
+        log.info("Writing to %s", folder)
+        yield
+
+
+def open_job(config: TrainConfig, dataset: Dataset, run: Folder, **options: Any) -> Job:
+    """Claim a run's folder. `options` are those of Job."""
     claim(run, manifest("train", dataset), config.recipe())
-    return Job(config.resolved(), run.patient(), dataset.fingerprint, score_test)
+    return Job(config.resolved(), run.patient(), dataset.fingerprint, **options)
 
 
 def manifest(kind: str, dataset: Dataset) -> dict[str, Any]:

@@ -31,13 +31,20 @@ class Worker:
     def advance(
         self, job: Job, exchange: Exchange, on_step: Callable[[float], None] = lambda share: None
     ) -> Report:
-        """The job's next epoch, from memory if this worker trained the last, else from storage."""
+        """The job's next epoch, from memory if this worker trained the last, else from storage.
+
+        `on_step` is told what share of the job is done.
+        """
         try:
             if self._training is None or self._training.job != job:
                 self.settle()
                 self._prove_shared(job.run)
                 self._training = Training(job, self._feed(job), exchange, self.node)
-            report = self._training.advance(on_step)
+            training = self._training
+            done = len(training.history)
+            report = training.advance(lambda share: on_step((done + share) / job.config.epochs))
+            if len(training.history) in job.verdicts:
+                training.saver.wait()
         except BaseException:
             with suppress(UserError):
                 self.settle()

@@ -16,12 +16,13 @@ log = logging.getLogger(__name__)
 
 BEAT_SECONDS = 1.0
 STALE_SECONDS = 8.0
+LOCKS = ".locks"
 
 
 @contextmanager
 def exclusive(folder: Folder) -> Iterator[None]:
     """Each job writes its file before it looks for others, so one of two always sees the other."""
-    locks, name = folder / ".locks", f"{uuid.uuid4().hex}.json"
+    locks, name = folder / LOCKS, f"{uuid.uuid4().hex}.json"
     holding, leaving = threading.Event(), threading.Event()
 
     def beat() -> None:
@@ -45,6 +46,13 @@ def exclusive(folder: Folder) -> Iterator[None]:
         heart.join()
         with suppress(UserError):
             locks.delete(name)
+
+
+def holder(folder: Folder) -> str | None:
+    """Who seems to hold the folder, as far as this machine's clock agrees with theirs."""
+    locks = folder / LOCKS
+    beats = (locks.read_json(name) for name in locks.names() if name.endswith(".json"))
+    return next((x["owner"] for x in beats if x and time.time() - x["at"] < STALE_SECONDS), None)
 
 
 def _outwait_others(folder: Folder, locks: Folder, own: str) -> None:

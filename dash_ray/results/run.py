@@ -10,7 +10,15 @@ from dash_ray.config.models import NetworkSpec
 from dash_ray.config.train import TrainConfig
 from dash_ray.errors import UserError
 from dash_ray.results.checkpoints import Checkpoints
-from dash_ray.results.folder import HISTORY, LOGITS, RESULT, read_manifest, read_settings
+from dash_ray.results.folder import (
+    CONFIG,
+    HISTORY,
+    LOGITS,
+    MANIFEST,
+    RESULT,
+    read_manifest,
+    read_settings,
+)
 from dash_ray.storage import Folder
 
 if TYPE_CHECKING:
@@ -60,6 +68,10 @@ class Run:
         return self.folder.read_json(HISTORY) or []
 
     @property
+    def started(self) -> bool:
+        return CONFIG in self.folder.names()
+
+    @property
     def finished(self) -> bool:
         return RESULT in self.folder.names()
 
@@ -103,3 +115,11 @@ class Run:
                 network.load_state_dict(state)
                 networks.append(network.eval())
         return networks
+
+
+def runs_within(folder: Folder) -> list[Run]:
+    """The folder's own run, or those in the folders below it."""
+    names = folder.names()
+    if CONFIG in names and MANIFEST in names and read_manifest(folder)["kind"] == "train":
+        return [Run(folder)]
+    return [run for name in names if "." not in name for run in runs_within(folder / name)]

@@ -1,0 +1,91 @@
+"""How many workers a cluster can ever hold, and what each one asks for."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from dash_ray.errors import UserError
+
+DEFAULT_PARALLEL = 8
+UNLIMITED_NODES = 10_000
+
+Node = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Capacity:
+    on_gpu: bool
+    slots: int
+    """Workers that can each have a GPU, or their `threads` cores, to themselves."""
+    threads: int
+    parallel: int
+    """The most jobs that run at once."""
+    workers: int | None
+    """The user's choice."""
+
+    @classmethod
+    def of(
+        cls,
+        nodes: Sequence[Node],
+        device: str,
+        workers: int | None,
+        parallel: int | None,
+        learners: int,
+    ) -> "Capacity":
+        """`learners` is the most that a job has."""
+        gpus = sum(int(node.get("GPU", 0)) for node in nodes)
+        cores = [int(node.get("CPU", 0)) for node in nodes]
+        if device == "cuda" and not gpus:
+            raise UserError("This cluster has no GPU and can add none. Pass --device cpu.")
+        widest = min(workers or learners, learners)
+        if gpus and device != "cpu":
+            if workers and widest > gpus:
+                raise UserError(
+                    f"{widest} workers need a GPU each, but this cluster can never have more than "
+                    f"{gpus}. Lower --workers or leave it out."
+                )
+            return cls(True, gpus, 2, parallel or DEFAULT_PARALLEL, workers)
+        if not sum(cores):
+            raise UserError("This cluster offers no CPUs and can add none. Add a worker node.")
+        at_once = min(parallel or DEFAULT_PARALLEL, max(1, sum(cores) // widest))
+        threads = min(max(1, sum(cores) // (at_once * widest)), max(cores))
+        while threads > 1 and sum(count // threads for count in cores) < at_once * widest:
+            threads -= 1
+        slots = sum(count // threads for count in cores)
+        return cls(False, slots, threads, parallel or DEFAULT_PARALLEL, workers)
+
+    def group_size(self, learners: int) -> int:
+        if self.workers or not self.on_gpu:
+            return min(self.workers or learners, learners)
+        # The busiest GPU sets the pace, so use no more GPUs than that pace needs.
+        return math.ceil(learners / math.ceil(learners / self.slots))
+
+    def fits(self, group_sizes: Sequence[int]) -> bool:
+        return sum(min(size, self.slots) for size in group_sizes) <= self.slots
+
+    def per_worker(self, group_size: int) -> dict[str, float]:
+        if self.on_gpu:
+            return {"GPU": 1}
+        sharing = math.ceil(group_size / self.slots)
+        return {"CPU": math.floor(self.threads / sharing * 10_000) / 10_000}
+
+
+def possible_nodes() -> list[Node]:
+    """The resources of every node at the cluster's largest."""
+    import ray
+    from ray._private.state import state
+
+    living = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    autoscaling = state.get_cluster_config()
+    groups = autoscaling.node_group_configs if autoscaling else []
+    possible = [
+        dict(group.resources)
+        for group in groups
+        for _ in range(UNLIMITED_NODES if group.max_count < 0 else group.max_count)
+    ]
+    head = [node for node in living if "node:__internal_head__" in node]
+    return max(living, possible + head, key=_size)
+
+
+def _size(nodes: Sequence[Node]) -> tuple[float, float]:
+    return sum(node.get("GPU", 0) for node in nodes), sum(node.get("CPU", 0) for node in nodes)

@@ -1,0 +1,43 @@
+"""Carry out a plan on Ray."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+
+from dash_ray.cluster.capacity import Capacity, possible_nodes
+from dash_ray.cluster.runtime import connected
+from dash_ray.config.train import RunSettings
+from dash_ray.engine.job import Plan
+from dash_ray.errors import OutOfTime
+
+log = logging.getLogger(__name__)
+
+
+def launch(
+    plan: Plan,
+    settings: RunSettings,
+    learners: int,
+    watch: Callable[[str, float | None], None],
+    parallel: int | None = None,
+    tuned: bool = True,
+) -> None:
+    """`learners` is the most that a job has. A plan of one job has no use for Ray Tune."""
+    deadline = time.monotonic() + 3600 * (settings.max_hours or math.inf)
+    with connected() as environment:
+        nodes = possible_nodes()
+        capacity = Capacity.of(nodes, settings.device, settings.workers, parallel, learners)
+        from dash_ray.cluster.pool import Pool  # only now that Ray is set up
+
+        pool = Pool(capacity, environment, settings.wait_minutes, deadline, watch)
+        try:
+            if tuned:
+                from dash_ray.cluster.trials import run_with_tune
+
+                run_with_tune(plan, pool)
+            else:
+                pool.run_in_turn(plan)
+        except OutOfTime as stop:
+            log.warning(stop)
+        finally:
+            pool.shut_down()

@@ -1,0 +1,135 @@
+"""Join a cluster if there is one. Otherwise start a private Ray that never leaves this machine."""
+
+import logging
+import os
+import secrets
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from dash_ray.errors import UserError
+
+log = logging.getLogger(__name__)
+
+OBJECT_STORE_BYTES = 2**28  # only orders and scores pass through it
+
+# Ray Train and Ray Tune take these from the driver's environment alone.
+LIBRARY_SETTINGS = {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    # A controller hears no order to stop while it waits for nodes. It tries again for ever.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "10",
+    # Each of these costs a process or a thread for every group.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",  # a search resumes from its own records
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # the pool sets the limit
+}
+
+
+def private_settings(home: str) -> dict[str, str]:
+    """For Ray's own processes: loopback only, a token, no usage report and no metadata probe."""
+    # Without this file in HOME, a head asks the clouds' metadata addresses where it runs.
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": home,
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+
+
+@contextmanager
+def connected() -> Iterator[dict[str, str]]:
+    """Yields what the workers' environment needs on top of that of Ray's processes."""
+    with ExitStack() as stack:
+        stack.enter_context(environment({**LIBRARY_SETTINGS, **os.environ}))
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            yield {}
+        elif address := _running_cluster():
+            _join(address, stack)
+            yield {}
+        else:
+            yield _start(stack)
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _running_cluster() -> str | None:
+    """Found without Ray, which fixes its network settings when it is imported."""
+    if address := os.environ.get("RAY_ADDRESS"):
+        return None if address == "local" else address
+    linux_default = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
+    temporary = os.environ.get("RAY_TMPDIR", linux_default)
+    with suppress(OSError):
+        address = Path(temporary, "ray/ray_current_cluster").read_text().strip()
+        if _answers(address):  # a killed head leaves its address behind
+            return address
+    return None
+
+
+def _answers(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    with suppress(OSError, ValueError), socket.create_connection((host.strip("[]"), int(port)), 3):
+        return True
+    return False
+
+
+def _join(address: str, stack: ExitStack) -> None:
+    if "://" in address:
+        raise UserError(
+            f"RAY_ADDRESS is {address}, which takes jobs. Run this command there with "
+            "`ray job submit --working-dir . -- python -m …`, or unset RAY_ADDRESS."
+        )
+    if address != "auto" and not _answers(address):  # Ray would dial it for many minutes
+        raise UserError(f"No Ray cluster answers at {address}. Correct or unset RAY_ADDRESS.")
+    import ray
+
+    log.info("Joining the Ray cluster at %s.", address)
+    stack.callback(ray.shutdown)
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise UserError(f"Cannot join the Ray cluster at {address}: {error}") from None
+
+
+def _start(stack: ExitStack) -> dict[str, str]:
+    log.info("Starting Ray on this machine.")
+    settings = private_settings(stack.enter_context(tempfile.TemporaryDirectory()))
+    home, real_home = settings.pop("HOME"), str(Path.home())
+    stack.enter_context(environment(settings))
+    import ray
+    from ray._private import ray_constants
+
+    # The caller may have imported Ray before these settings were made.
+    stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+    stack.callback(ray.shutdown)
+    with environment({"HOME": home}):
+        ray.init(
+            "local",
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            object_store_memory=OBJECT_STORE_BYTES,
+        )
+    return {"HOME": real_home}

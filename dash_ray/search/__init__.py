@@ -1,0 +1,1 @@
+"""What a search tries, keeps and picks. It needs no Ray."""

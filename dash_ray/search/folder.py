@@ -1,0 +1,104 @@
+"""A search's folder, as its readers see it, and how its trials rank."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dash_ray.config.search import TuneConfig
+from dash_ray.errors import UserError
+from dash_ray.results.folder import read_manifest, read_settings
+from dash_ray.results.run import Run
+from dash_ray.search.trial import Trial, loss
+from dash_ray.storage import Folder
+
+if TYPE_CHECKING:
+    import optuna
+
+RECORDS = "records"
+TRIALS = "trials"
+TABLE = "trials.parquet"
+BEST = "best.yaml"
+
+
+@dataclass(frozen=True)
+class Search:
+    folder: Folder
+    config: TuneConfig
+    trials: list[Trial]
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str]) -> "Search":
+        """As it is now: a running search moves on."""
+        folder = Folder.at(location)
+        if (kind := read_manifest(folder)["kind"]) != "tune":
+            raise UserError(f"{folder} holds the results of `{kind}`, not a search.")
+        return cls(folder, TuneConfig.parse(read_settings(folder)), read_trials(folder))
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def run(self, trial: Trial) -> Run:
+        return Run(self.folder / TRIALS / trial.name)
+
+    def loss(self, trial: Trial) -> float:
+        return loss(trial.scores, self.config.objective)
+
+    @property
+    def searched(self) -> list[str]:
+        assert isinstance(self.config.space, dict)
+        return list(self.config.space)
+
+    @property
+    def ranked(self) -> list[Trial]:
+        """The complete trials, best first."""
+        return sorted((x for x in self.trials if x.state == "complete"), key=self.loss)
+
+    @property
+    def front(self) -> list[Trial]:
+        """The trials that no other beats with as few members and as little compute."""
+        front: list[Trial] = []
+        for trial in self.ranked:
+            tflops = trial.cost["tflops"]
+            if not any(x.members <= trial.members and x.cost["tflops"] <= tflops for x in front):
+                front.append(trial)
+        return front
+
+    @property
+    def contenders(self) -> list[Trial]:
+        """Within the tolerance, ever smaller. As the best loss falls, no other can win."""
+        ranked = self.ranked
+        contenders = ranked[:1]
+        for trial in ranked:
+            close = self.loss(trial) <= self.loss(ranked[0]) * (1 + self.config.tolerance)
+            if close and trial.members < contenders[-1].members:
+                contenders.append(trial)
+        return contenders
+
+    @property
+    def winner(self) -> Trial | None:
+        return next(reversed(self.contenders), None)
+
+    @property
+    def rule(self) -> str:
+        measure = "error" if self.config.objective == "accuracy" else self.config.objective
+        return (
+            f"the fewest members within {100 * self.config.tolerance:g}% of the lowest "
+            f"validation {measure}"
+        )
+
+    def study(self) -> "optuna.Study":
+        """For Optuna's own plots and importances. It minimises the loss."""
+        from dash_ray.search.sampling import Sampler
+
+        classes = len(read_manifest(self.folder)["classes"])
+        return Sampler(self.config.search_space(), self.config.objective, classes).study(
+            self.trials
+        )
+
+
+def read_trials(folder: Folder) -> list[Trial]:
+    names = [name for name in (folder / RECORDS).names() if name.endswith(".json")]
+    with ThreadPoolExecutor(16) as readers:  # a bucket answers slowly, but many at once
+        trials = [Trial(**record) for record in readers.map((folder / RECORDS).read_json, names)]
+    return sorted(trials, key=lambda trial: trial.number)

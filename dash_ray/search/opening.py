@@ -1,0 +1,55 @@
+"""Check a search against its data, and take its folder."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from dash_ray.config.search import MAY_CHANGE, TuneConfig
+from dash_ray.config.space import Space
+from dash_ray.config.train import TrainConfig
+from dash_ray.data.dataset import Dataset
+from dash_ray.engine import prepare
+from dash_ray.errors import UserError
+from dash_ray.search.folder import Search, read_trials
+from dash_ray.search.plan import SearchPlan
+from dash_ray.search.sampling import Sampler
+from dash_ray.storage import Folder
+
+log = logging.getLogger(__name__)
+
+EXAMPLES = 64
+FEWEST_VALIDATION_IMAGES = 4
+
+
+def examples(config: TuneConfig, space: Space, dataset: Dataset) -> list[TrainConfig]:
+    """Configs that stand for the trials. Raises unless the search can run on this data."""
+    if dataset.val is None or len(dataset.val) < FEWEST_VALIDATION_IMAGES:
+        raise UserError(
+            f"A search needs at least {FEWEST_VALIDATION_IMAGES} validation images to choose by. "
+            "Raise val_fraction."
+        )
+    drawn = Sampler(space, config.objective, len(dataset.classes)).random_values(EXAMPLES)
+    sampled = [space.base.replace(**values) for values in drawn]
+    if not sampled:
+        raise UserError("No values in the search space can be combined with the other settings.")
+    usable = []
+    for example in sampled + space.probes():
+        with suppress(UserError):
+            example.check_against(len(dataset.classes), len(dataset.train))
+            usable.append(example)
+    prepare.check_fit(usable or sampled, dataset)
+    if all(example.lacks_diversity(len(dataset.classes)) for example in usable):
+        prepare.explain_unused(usable[0], len(dataset.classes))
+    elif idle := [key for key in space.options if not any(key in values for values in drawn)]:
+        log.warning("With the other settings, searching %s has no effect.", ", ".join(idle))
+    return usable
+
+
+@contextmanager
+def open_search(
+    config: TuneConfig, space: Space, dataset: Dataset, folder: Folder, score_test: bool = True
+) -> Iterator[SearchPlan]:
+    recipe = config.search_recipe(space)
+    with prepare.holding(folder, "tune", dataset, recipe, MAY_CHANGE):
+        search = Search(folder.patient(), TuneConfig.parse(recipe), read_trials(folder))
+        yield SearchPlan(search, space, dataset, score_test)

@@ -1,0 +1,169 @@
+"""The plan of `tune`: propose trials, judge them, and keep the folder's answer current."""
+
+import logging
+import time
+from dataclasses import asdict, replace
+from typing import Any
+
+from dash_ray.config.files import to_yaml
+from dash_ray.config.space import Space
+from dash_ray.data.dataset import Dataset, load
+from dash_ray.engine.job import Job, Report, data_settings
+from dash_ray.engine.prepare import open_job
+from dash_ray.errors import TrainingError, UserError
+from dash_ray.results.checkpoints import CHECKPOINTS
+from dash_ray.results.events import write_hparams
+from dash_ray.results.folder import LOGITS, RESULT
+from dash_ray.results.run import Epoch, cost
+from dash_ray.search.folder import BEST, RECORDS, TABLE, TRIALS, Search
+from dash_ray.search.pruning import hopeless, rung_epochs
+from dash_ray.search.sampling import Sampler
+from dash_ray.search.table import encode_table
+from dash_ray.search.trial import State, Trial, loss
+from dash_ray.storage import Folder
+
+log = logging.getLogger(__name__)
+
+
+class SearchPlan:
+    def __init__(
+        self, search: Search, space: Space, dataset: Dataset, score_test: bool = True
+    ) -> None:
+        self.search, self._space, self._dataset = search, space, dataset
+        self._sampler = Sampler(space, search.config.objective, len(dataset.classes))
+        self._unfinished = [trial for trial in search.trials if trial.state == "running"]
+        self._running: dict[Folder, tuple[Trial, dict[int, Epoch]]] = {}
+        self._with_weights = {trial.number: trial for trial in search.trials}
+        self._published: Trial | None = None
+        self._used_up = False
+        self._owes_test = score_test and dataset.test is not None
+        if search.trials:
+            log.info("Resuming after %d trials.", len(search.trials) - len(self._unfinished))
+            self._publish()
+
+    @property
+    def done(self) -> bool:
+        return not (self._unfinished or self._running or self._has_room() or self._untested())
+
+    def next(self) -> Job | None:
+        if trial := self._unfinished.pop(0) if self._unfinished else self._propose():
+            job = self._job(trial)
+            self._running[job.run] = trial, {}
+            return job
+        if not self._running and (winner := self._untested()):
+            self._owes_test = False
+            return replace(self._job(winner), score_test=True, only_scores=True)
+        return None
+
+    def observe(self, job: Job, report: Report) -> bool:
+        if job.only_scores:
+            self._published = None
+            self._publish()
+            return False
+        trial, epochs = self._running[job.run]
+        rungs = rung_epochs(job.config.epochs)
+        for epoch in report.epochs:
+            epochs[epoch["epoch"]] = epoch
+            trial.epochs, trial.scores = epoch["epoch"], epoch["val"]
+            if rung := rungs.get(trial.epochs):
+                trial.rungs[str(rung)] = loss(trial.scores, self.search.config.objective)
+        if report.result is not None:
+            self._end(job, "complete")
+        elif trial.epochs in job.verdicts and self._hopeless(trial, rungs[trial.epochs]):
+            self._end(job, "pruned")
+        return trial.state == "running"
+
+    def fail(self, job: Job, error: TrainingError) -> None:
+        if job.only_scores:
+            raise error
+        trial, _ = self._running[job.run]
+        trial.error, trial.scores = str(error), {}
+        self._end(job, "failed")
+
+    def _has_room(self) -> bool:
+        return len(self.search.trials) < self.search.config.trials and not self._used_up
+
+    def _untested(self) -> Trial | None:
+        """The test set sees the winner alone, and only once that is chosen."""
+        winner = self.search.winner if self._owes_test else None
+        return winner if winner and "test" not in self.search.run(winner).metrics else None
+
+    def _propose(self) -> Trial | None:
+        if not self._has_room():
+            return None
+        trials = self.search.trials
+        if (proposal := self._sampler.propose(trials, self._suits)) is None:
+            log.info("The space holds nothing new after %d trials.", len(trials))
+            self._used_up = True
+            return None
+        members = self._space.base.replace(**proposal[1]).resolved().members
+        trials.append(trial := Trial(trials[-1].number + 1 if trials else 0, *proposal, members))
+        self._record(trial)
+        return trial
+
+    def _suits(self, values: dict[str, Any]) -> bool:
+        try:
+            config = self._space.base.replace(**values)
+            config.check_against(len(self._dataset.classes), len(self._dataset.train))
+        except UserError:
+            return False
+        return True
+
+    def _job(self, trial: Trial) -> Job:
+        config = self._space.base.replace(**trial.values)
+        own_images = data_settings(config) != data_settings(self._space.base)
+        job = open_job(
+            config,
+            load(data_settings(config)) if own_images else self._dataset,
+            self.search.run(trial).folder,
+            label=f"Trial {trial.number}",
+            score_test=False,
+            verdicts=tuple(rung_epochs(config.epochs)) if self.search.config.prune else (),
+        )
+        write_hparams(job.run, trial.values)
+        return job
+
+    def _hopeless(self, trial: Trial, rung: float) -> bool:
+        others = (x for x in self.search.trials if x is not trial and x.state != "failed")
+        peers = [x.rungs[str(rung)] for x in others if str(rung) in x.rungs]
+        return hopeless(rung, trial.rungs[str(rung)], peers)
+
+    def _end(self, job: Job, state: State) -> None:
+        trial, epochs = self._running.pop(job.run)
+        trial.state, trial.finished_at, trial.cost = state, time.time(), cost([*epochs.values()])
+        self._record(trial)
+        self._with_weights[trial.number] = trial
+        self._publish()
+        objective = self.search.config.objective
+        shown = {objective: trial.scores[objective]} if trial.scores else {}
+        facts = [
+            f"{k} {v:.4g}" if type(v) is float else f"{k} {v}"
+            for k, v in (shown | trial.values).items()
+        ]
+        when = f" after epoch {trial.epochs}" if state == "pruned" else ""
+        ended = sum(x.state != "running" for x in self.search.trials)
+        count = f"[{ended}/{self.search.config.trials}]"
+        log.info(
+            "%s %s %s%s: %s. %s", count, job.label, state, when, ", ".join(facts), trial.error or ""
+        )
+
+    def _record(self, trial: Trial) -> None:
+        (self.search.folder / RECORDS).write_json(f"{trial.name}.json", asdict(trial))
+
+    def _publish(self) -> None:
+        """Everything here follows from the records, so a kill at any point loses nothing."""
+        search, winner = self.search, self.search.winner
+        search.folder.write(TABLE, encode_table(search))
+        if winner is not None and winner is not self._published:
+            recipe = self._space.base.replace(**winner.values).recipe()
+            heading = f"# Trial {winner.number}: {search.rule}.\n"
+            search.folder.write(BEST, heading.encode() + to_yaml(recipe))
+            place = {"trial": winner.number, "run": f"{TRIALS}/{winner.name}"}
+            search.folder.write_json(RESULT, search.run(winner).result | place)
+            self._published = winner
+        kept = {x.number for x in search.ranked[: search.config.keep] + search.contenders}
+        for trial in list(self._with_weights.values()):
+            if trial.state != "running" and trial.number not in kept:
+                (search.run(trial).folder / CHECKPOINTS).delete_all()
+                search.run(trial).folder.delete(LOGITS)
+                del self._with_weights[trial.number]

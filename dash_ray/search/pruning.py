@@ -1,0 +1,23 @@
+"""Which trials stop early. benchmarks/pruning.py replays the rule on whole curves."""
+
+import math
+from collections.abc import Sequence
+
+RUNGS = {0.15: 0.6, 0.35: 0.3, 0.65: 0.3}
+"""By share of the run, the share of trials that go on. The later two follow a drop in the rate,
+as a large radius lags before it."""
+FEWEST_PEERS = 3
+FIRST_EPOCH = 2
+
+
+def rung_epochs(epochs: int) -> dict[int, float]:
+    """The rung that follows each epoch that has one."""
+    # Counting down, so that the mildest rule wins where a short run's rungs coincide.
+    at = {math.ceil(round(share * epochs, 6)): share for share in sorted(RUNGS, reverse=True)}
+    return {epoch: share for epoch, share in at.items() if FIRST_EPOCH <= epoch < epochs}
+
+
+def hopeless(rung: float, loss: float, peers: Sequence[float]) -> bool:
+    """`peers` are the losses that other trials had at this rung."""
+    better = sum(peer < loss for peer in peers)
+    return len(peers) >= FEWEST_PEERS and better >= RUNGS[rung] * (len(peers) + 1)
