@@ -110,7 +110,7 @@ def training_speed(root: Path, model: str, out: Path) -> float:
     config = TrainConfig.parse(
         settings(root).given()
         | {"model": model, "members": 3, "epochs": 2, "batch_size": BATCH, "out": out}
-        | {"max_images": BATCH, "device": "cpu", "compile": False}
+        | {"max_images": 2 * BATCH, "device": "cpu", "compile": False}
     )
     return train_locally(config).history[-1]["train"]["images_per_second"]
 
@@ -135,7 +135,9 @@ def main() -> None:
 
         rate = training_speed(web, "small", Path(scratch, "run"))
         share = f"{rate / rows[0][-1]:.1%}"
-        print_table(["DASH, 3 members", "images/s", "spent feeding"], [["small", rate, share]])
+        print_table(
+            ["DASH, 3 members", "images/s", "spent feeding"], [["small", round(rate), share]]
+        )
 
 
 if __name__ == "__main__":

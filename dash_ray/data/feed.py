@@ -19,6 +19,7 @@ RESIDENT_SHARE = 0.25
 """Of a GPU's free memory. The rest is for the learners."""
 UPLOAD_BYTES = 2**26
 STREAM_THREADS = 2
+PIECE_BYTES = 2**20
 
 
 class Feed:
@@ -49,11 +50,22 @@ class Feed:
         draws = to_device(self._augment.draw(random, len(order)), self.device).split(batch_size)
         labels = to_device(train.labels[order], self.device).split(batch_size)
         for step, images in enumerate(self._batches(train, train.rows[order], batch_size)):
-            yield self._augment(images, draws[step]), labels[step]
+            yield self._augmented(images, draws[step]), labels[step]
 
     def evaluation(self, split: Split, batch_size: int) -> Iterator[Tensor]:
         """The pixels of every row, in order."""
         return map(to_pixels, self._batches(split, split.rows, batch_size))
+
+    def _augmented(self, images: Tensor, draws: Tensor) -> Tensor:
+        """On a CPU in pieces, whose temporary tensors stay in its cache."""
+        if self.device.type != "cpu" or images.nbytes <= PIECE_BYTES:
+            return self._augment(images, draws)
+        pixels = torch.empty(images.shape, dtype=torch.float32).permute(0, 3, 1, 2)
+        count = max(1, PIECE_BYTES // images[0].nbytes)
+        for start in range(0, len(images), count):
+            piece = slice(start, start + count)
+            pixels[piece] = self._augment(images[piece], draws[piece])
+        return pixels
 
     def _batches(self, split: Split, rows: np.ndarray, batch_size: int) -> Iterator[Tensor]:
         if self._resident is not None and split.images is self.dataset.train.images:

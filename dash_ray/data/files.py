@@ -20,6 +20,7 @@ LEFTOVERS = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
     *("lost+found", "thumbs.db", "desktop.ini", "icon\r", "_success"),
 }
+NOT_FOUND = fs.FileType.NotFound
 
 
 @contextmanager
@@ -34,7 +35,7 @@ def reading(what: str) -> Iterator[None]:
 class File:
     filesystem: fs.FileSystem
     path: str
-    kind: fs.FileType = fs.FileType.NotFound
+    kind: fs.FileType = NOT_FOUND
     stamp: str = ""
     """Changes when the content does."""
 
@@ -48,7 +49,7 @@ class File:
 
     @property
     def exists(self) -> bool:
-        return self.kind != fs.FileType.NotFound
+        return self.kind != NOT_FOUND
 
     @property
     def is_folder(self) -> bool:
@@ -82,7 +83,19 @@ def list_folder(filesystem: fs.FileSystem, path: str, recursive: bool) -> dict[s
     selector = fs.FileSelector(path, recursive=recursive, allow_not_found=True)
     start = len(path.rstrip("/")) + 1
     with reading(path):
-        found = {info.path[start:]: info for info in filesystem.get_file_info(selector)}
+        infos = filesystem.get_file_info(selector)
+        try:
+            found = {info.path[start:]: info for info in infos}
+        except UnicodeDecodeError as error:
+            raise UserError(f"The name {error.object!r} is not UTF-8. Rename it.") from None
+        if recursive and isinstance(filesystem, fs.LocalFileSystem):
+            # pyarrow passes over broken links, which DVC and git-annex leave for absent files.
+            for folder in [
+                path,
+                *(info.path for info in infos if info.type == fs.FileType.Directory),
+            ]:
+                for entry in os.scandir(folder):
+                    found.setdefault(entry.path[start:], fs.FileInfo(entry.path, NOT_FOUND))
         return {
             name: File.of(filesystem, found[name])
             for name in sorted(found)

@@ -46,6 +46,16 @@ def test_batches_have_one_shape_and_depend_on_seed_and_epoch_alone(root, augment
     assert torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.parametrize("augment", AUGMENTS)
+def test_a_batch_made_in_pieces_is_the_same(root, augment, monkeypatch):
+    feed = Feed(dataset(root, augment), "cpu")
+    whole, _ = next(feed.training(8, 0, 0))
+    monkeypatch.setattr("dash_ray.data.feed.PIECE_BYTES", 3 * 16 * 16 * 3)
+    pieced, _ = next(feed.training(8, 0, 0))
+    assert torch.equal(pieced, whole)
+    assert pieced.stride() == whole.stride()
+
+
 def test_epochs_drop_different_images_and_keep_labels_attached(root):
     data = dataset(root, "none")
     images = map(np.ndarray.tobytes, pixels_of(data.train))

@@ -1,5 +1,7 @@
 import gzip
+import os
 import struct
+import sys
 import unicodedata
 
 import numpy as np
@@ -54,6 +56,16 @@ def test_linked_folders_are_followed(root, tmp_path):
     folders(root, {"a": 1})
     (root / "b").symlink_to(folders(tmp_path / "elsewhere", {".": 2}, first=1))
     assert labels_of(loaded(root), "train") == ["a", "b", "b"]
+    (root / "a/gone.png").symlink_to(tmp_path / "gone.png")
+    with pytest.raises(UserError, match=r"a/gone\.png: no such file"):
+        loaded(root)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_name_in_another_encoding_is_named(root):
+    folders(root, {"a": 1, os.fsdecode(b"caf\xe9"): 1})
+    with pytest.raises(UserError, match=r"caf\\xe9.* is not UTF-8"):
+        loaded(root)
 
 
 @pytest.mark.parametrize(
