@@ -122,7 +122,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["DASH_RAY_CACHE"] = f"{scratch}/cache"
         web = photos(Path(scratch, "web"), count, WEB)
-        phone = photos(Path(scratch, "phone"), max(CLASSES, count // 64), PHONE)
+        phone = photos(Path(scratch, "phone"), max(CLASSES, count // 32), PHONE)
         rows = [["500x375", *speeds(web)], ["4032x3024", *speeds(phone)]]
         print_table(["JPEGs, images/s", "PIL DataLoader", "decoding, once", "feeding"], rows)
 

@@ -78,7 +78,8 @@ def _folder(root: File, settings: DataSettings, labelled: bool) -> Source:
     source = folders.scan(tree, labelled)
     classes = {label for part in source.parts.values() for label in part.labels if label}
     # A lone folder, such as images/, is not a class.
-    if labelled and (by_split or len(on_top) == 1) and len(classes) < 2:
+    wants_table = len(classes) < 2 or settings.label_column or settings.image_column
+    if labelled and wants_table and (by_split or len(on_top) == 1):
         return tables.scan(by_split or on_top, settings, labelled)
     if labelled and listed:
         source.notes.append(f"If a table has the labels, give it: {some(f.name for f in listed)}.")

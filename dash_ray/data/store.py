@@ -19,7 +19,7 @@ import numpy as np
 from dash_ray.data.images import CorruptImage, measure
 from dash_ray.data.selection import Selection
 from dash_ray.data.source import Part, Source, some
-from dash_ray.data.stream import CHUNK_BYTES, decode_rows
+from dash_ray.data.stream import CHUNK_BYTES, ahead, cores, decode_rows
 
 log = logging.getLogger(__name__)
 
@@ -162,10 +162,14 @@ def _keep_one_channel(path: Path, size: int) -> None:
 def _describe(path: Path, count: int, size: int, channels: int) -> tuple[np.ndarray, np.ndarray]:
     digests, moments = np.empty(count, "S16"), np.empty((count, 2, channels))
     end = 0
-    for block in _blocks(path, size, channels):
-        start, end = end, end + len(block)
-        digests[start:end] = [hashlib.sha256(image).digest()[:16] for image in block]
-        planes = block.transpose(0, 2, 1).astype(np.uint16, order="C")
-        moments[start:end, 0] = planes.sum(2, np.uint64) / (255 * size * size)
-        moments[start:end, 1] = (planes * planes).sum(2, np.uint64) / (255 * size) ** 2
+    for its_digests, sums in ahead(_digests_and_sums, _blocks(path, size, channels), cores()):
+        start, end = end, end + len(sums)
+        digests[start:end] = its_digests
+        moments[start:end] = sums / (size * size * np.array([[255], [255**2]]))
     return digests, moments
+
+
+def _digests_and_sums(block: np.ndarray) -> tuple[list[bytes], np.ndarray]:
+    planes = block.transpose(0, 2, 1).astype(np.uint16, order="C")
+    sums = np.stack([planes.sum(2, np.uint64), (planes * planes).sum(2, np.uint64)], axis=1)
+    return [hashlib.sha256(image).digest()[:16] for image in block], sums

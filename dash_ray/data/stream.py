@@ -1,6 +1,7 @@
 """Decoding in parallel, a chunk at a time, so that memory does not grow with the data."""
 
 import logging
+import math
 import os
 import time
 from collections import deque
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 
 CHUNK_IMAGES = 256
 CHUNK_BYTES = 2**22
+LEAST_SHARE = 4
 MAX_THREADS = 32
 REMOTE_THREADS = 16
 """At least so many read files from a bucket, as each mostly waits."""
@@ -78,10 +80,11 @@ def decode_rows(part: Part, rows: np.ndarray, size: int, channels: int) -> Itera
         return Chunk(names, labels, images[: len(kept)], stored_sizes, corrupt, remarks)
 
     pictures = zip(rows.tolist(), part.read(rows), strict=True)
-    chunks = _grouped(pictures, max(1, min(CHUNK_IMAGES, CHUNK_BYTES // (size * size * channels))))
+    threads = max(cores(), REMOTE_THREADS if part.remote else 1)
+    share = max(LEAST_SHARE, math.ceil(len(rows) / threads))
+    count = min(share, CHUNK_IMAGES, max(1, CHUNK_BYTES // (size * size * channels)))
     done, reported = 0, time.monotonic()
-    threads = min(MAX_THREADS, max(_cores(), REMOTE_THREADS if part.remote else 1))
-    for chunk in ahead(decode_chunk, chunks, threads):
+    for chunk in ahead(decode_chunk, _grouped(pictures, count), threads):
         yield chunk
         done += len(chunk.names) + len(chunk.corrupt)
         if time.monotonic() - reported >= PROGRESS_SECONDS:
@@ -105,5 +108,6 @@ def _grouped(
         yield group
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def cores() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, MAX_THREADS)
