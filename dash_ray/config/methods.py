@@ -209,6 +209,8 @@ class MethodSettings(Settings):
             unread.add("gamma_c")
         elif self.gamma_c != "adaptive":
             unread.add("rho2")
+        if (self.gamma_c if "rho2" in unread else self.rho2) == 0:
+            unread.add("tau")
         if self.gamma == 1:
             unread |= set(DIVERSITY)
         if self.prune_share == 0:

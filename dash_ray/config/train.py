@@ -169,7 +169,7 @@ class TrainConfig(RunSettings, RecipeSettings, MethodSettings, ModelSettings, Da
     def unused(self, classes: int | None = None) -> set[str]:
         """The settings that have no effect, given the others."""
         config, unused = self.resolved(), self._unread(self._members)
-        if config.lacks_diversity(classes):
+        if self.method == "dash" and (config.members == 1 or classes == 2):
             unused |= set(DIVERSITY)
         if self.info.trajectory:
             unused.add("schedule")
@@ -181,7 +181,7 @@ class TrainConfig(RunSettings, RecipeSettings, MethodSettings, ModelSettings, Da
 
     def lacks_diversity(self, classes: int | None) -> bool:
         """Whether DASH has nothing to diversify, and so is SAM."""
-        return self.method == "dash" and (self.members == 1 or classes == 2)
+        return self.method == "dash" and (self.members == 1 or (classes == 2 and not self.gamma))
 
     def recipe(self) -> dict[str, Any]:
         """Every setting that decides the result, resolved: what config.yaml holds."""

@@ -74,7 +74,8 @@ class Training:
         self._accelerations[index] = acceleration = Acceleration.choose(
             self.config, self.feed.device, _forward_flops[spec] * self.batch_size, self.method.steps
         )
-        learner = Learner(index, network.to(self.feed.device), self.config, acceleration)
+        network.to(self.feed.device)
+        learner = Learner(index, network, self.config, acceleration, acceleration.autocast)
         learner.reseed()
         self.method.setup(learner)
         if self.history:

@@ -38,7 +38,9 @@ class Dice(Ceb):
             self.trainer = learner
             torch.default_generator.manual_seed(derive_seed(self.config.seed, "discriminator"))
             classes = self.classes if self.conditional else 1
-            self.estimator = Estimator(self.config, classes, learner.network.width, learner.weights)
+            self.estimator = Estimator(
+                self.config, classes, learner.network.width, learner.weights, learner.autocast
+            )
             forward = self.config.learners * multiply_adds(learner.network)
             self.passes = Ceb.passes + self.estimator.multiply_adds() / forward
         learner.state |= self.estimator.state

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from dash_ray.methods.optimizers import Optimizer
 from dash_ray.models.network import Network
 
 Function = Callable[..., Any]
+Autocast = Callable[[], AbstractContextManager[Any]]
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -29,6 +30,7 @@ class Learner:
         network: Network,
         config: TrainConfig,
         accelerate: Callable[[Function], Function] = lambda function: function,
+        autocast: Autocast = nullcontext,
     ) -> None:
         self.index = index
         self.network = network.train()
@@ -41,6 +43,8 @@ class Learner:
         """Earlier states of the network that are members too."""
         self.totals: dict[str, Tensor] = {}
         self.step = 0
+        self.autocast = autocast
+        """Runs a method's own layers in the precision of the network."""
         self._seed = config.seed
         self._accelerate = accelerate
         self._accelerated: dict[str, Function] = {}

@@ -9,6 +9,7 @@ and H of hidden units.
 """
 
 import math
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 
 from dash_ray.config.train import TrainConfig
 from dash_ray.methods.flat import flatten, share_storage
+from dash_ray.methods.learner import Autocast
 
 DRAWS = 4  # of the noise on the features, and so updates of the discriminator in a step
 EMBEDDING, HIDDEN, NARROW = 64, 256, 100
@@ -50,14 +52,22 @@ class Discriminator(nn.Module):
         hidden = F.leaky_relu(self.second(hidden) + second_BH, 0.2)
         hidden = F.leaky_relu(self.third(hidden), 0.2)
         weight, bias = (labels_BK @ self.outputs).split(NARROW, -1)
-        return (hidden * weight).sum(-1) + bias[:, 0]
+        return (hidden * weight).sum(-1, dtype=self.outputs.dtype) + bias[:, 0]
 
 
 class Estimator:
     """The discriminator, its optimiser, and a bank of each class's latest features."""
 
-    def __init__(self, config: TrainConfig, classes: int, width: int, like: Tensor) -> None:
+    def __init__(
+        self,
+        config: TrainConfig,
+        classes: int,
+        width: int,
+        like: Tensor,
+        autocast: Autocast = nullcontext,
+    ) -> None:
         self.config, self.members, self.width = config, config.members, width
+        self.autocast = autocast
         self.discriminator = Discriminator(self.members, classes, width).to(like)
         self.parameters = list(self.discriminator.parameters())
         weights, images = share_storage(self.parameters), config.batch_size
@@ -83,8 +93,11 @@ class Estimator:
 
     def redundancy(self, samples_MDBF: Tensor, labels_B: Tensor, pairs_PM: Tensor) -> Tensor:
         """[P], in nats."""
-        pairs_PDBH = torch.tensordot(pairs_PM, self.discriminator.project(samples_MDBF), 1)
-        return CLIP * (self.discriminator(pairs_PDBH, labels_B) / CLIP).tanh().mean((1, 2))
+        with self.autocast():
+            projected = self.discriminator.project(samples_MDBF)
+            pairs_PDBH = (pairs_PM @ projected.flatten(1)).unflatten(1, projected.shape[1:])
+            logits_PDB = self.discriminator(pairs_PDBH, labels_B)
+        return CLIP * (logits_PDB / CLIP).tanh().mean((1, 2))
 
     def draw(self, generator: torch.Generator) -> None:
         """The random numbers of the next `learn`."""
@@ -100,7 +113,9 @@ class Estimator:
         """A step of RMSprop for each draw of the noise."""
         weights, squares = self.state["discriminator"], self.state["squares"]
         for draw in range(DRAWS):
-            gradient = flatten(torch.autograd.grad(self._loss(draw), self.parameters))
+            with self.autocast():
+                loss = self._loss(draw)
+            gradient = flatten(torch.autograd.grad(loss, self.parameters))
             squares.lerp_(gradient.nan_to_num_(0.0, 0.0, 0.0).square().clamp_(1e-16, 1e16), 0.1)
             weights.addcdiv_(gradient, squares.sqrt(), value=-self.config.discriminator_lr)
         self._bank()

@@ -3,7 +3,11 @@
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
+from dash_ray.config.methods import METHODS
+from dash_ray.config.train import TrainConfig
+from dash_ray.engine.local import train_locally
 from dash_ray.engine.step import Stepper
 from tests.methods.variants import VARIANTS
 from tests.support import advance, assert_states_agree, saved_state, tiny_job
@@ -29,12 +33,21 @@ def test_resume_is_exact(tmp_path, settings, device):
         assert_states_agree(resumed, unbroken, 0.05)
 
 
+@pytest.fixture
+def double_precision():
+    """In single precision, rounding soon tips a ReLU or a mask, and two runs drift apart."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
 @every_method
+@pytest.mark.usefixtures("double_precision")
 def test_compiled_equals_eager(tmp_path, settings):
     settings = {"max_images": 120, "lr": 0.01, **settings}
     eager = state_after(tmp_path / "a", 2, compile=False, **settings)
     compiled = state_after(tmp_path / "b", 2, compile=True, **settings)
-    assert_states_agree(compiled, eager, 0.02)
+    torch.testing.assert_close(compiled, eager, atol=1e-7, rtol=1e-6)
 
 
 @pytest.mark.gpu
@@ -68,3 +81,45 @@ def test_a_step_never_waits_for_the_device(tmp_path, monkeypatch, settings):
     monkeypatch.setattr(Stepper, "_run", watched)
     state_after(tmp_path, 2, **settings)
     assert len(steps) == 10
+
+
+class Recorder(TorchDispatchMode):
+    """What a CUDA graph would fix: each operator, its constants and the shapes of its tensors."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        assert torch.Tag.nondeterministic_seeded not in operator.tags, f"{operator} draws in a step"
+        fixed = tree_map_only(torch.Tensor, lambda tensor: tuple(tensor.shape), (args, kwargs))
+        self.calls.append((operator, fixed))
+        return operator(*args, **(kwargs or {}))
+
+
+@every_method
+def test_routine_steps_could_replay_one_graph(tmp_path, monkeypatch, settings):
+    run, routine = Stepper._run, []
+
+    def watched(self, step, batches):
+        with Recorder() as recorder:
+            run(self, step, batches)
+        kept = [(x.weights, *x.state.values(), *x.optimizer.state.values()) for x in self.learners]
+        if step > 0 and self.method.is_routine(step):
+            routine.append(
+                (recorder.calls, tree_map_only(torch.Tensor, torch.Tensor.data_ptr, kept))
+            )
+
+    monkeypatch.setattr(Stepper, "_run", watched)
+    state_after(tmp_path, 2, **settings)
+    assert len(routine) >= 4
+    assert all(step == routine[0] for step in routine)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_defaults_learn_the_digits(tmp_path, method):
+    """In 4 epochs a member. `python -m benchmarks.methods digits` gives the usual 20."""
+    config = TrainConfig(method=method, members=2, device="cpu", out=tmp_path)
+    run = train_locally(config.replace(epochs=8 // config.learners))
+    assert run.metrics["val"]["accuracy"] > 0.93
+    assert run.result["members"] == len(run.logits()["val"]["logits"]) == 2

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from dash_ray.config.train import TrainConfig
 from dash_ray.engine.acceleration import Acceleration
@@ -109,6 +111,39 @@ def test_zero_radii_reduce_dash_to_sam_and_sgd(form, adaptive):
 @pytest.mark.parametrize("shape", [{"classes": 2}, {"members": 1}])
 def test_dash_is_sam_when_there_is_nothing_to_diversify(form, shape):
     torch.testing.assert_close(trained(Dash, form=form, **shape), trained(Sam, **shape))
+
+
+def test_gamma_zero_is_plain_dash_and_other_values_are_not():
+    assert_matches_reference(0, 1e-9, kind=lambda c, *a, **k: Dash(c.replace(gamma=0), *a, **k))
+    torch.testing.assert_close(trained(Dash, gamma=1e-12), trained(Dash))
+    with pytest.raises(AssertionError):
+        torch.testing.assert_close(trained(Dash, gamma=0.2), trained(Dash))
+
+
+@pytest.mark.parametrize("adaptive", [True, False])
+@pytest.mark.parametrize("gamma", [0.3, 1])
+def test_gamma_blends_in_sam_on_the_whole_ensemble(gamma, adaptive):
+    def after_a_step(gamma):
+        networks = copy.deepcopy(ensemble)
+        settings = {"gamma": gamma, "adaptive": adaptive, "rho1": 0.2, "weight_decay": 0}
+        take_steps(method(Dash, **settings), networks, [(inputs, labels)])
+        return parameters_to_vector(networks.parameters())
+
+    def gradient():
+        mean = torch.stack([network(inputs).softmax(-1) for network in ensemble]).mean(0)
+        loss = F.cross_entropy(mean.log(), labels, label_smoothing=0.1)
+        return parameters_to_vector(torch.autograd.grad(loss, list(ensemble.parameters())))
+
+    networks, [(inputs, labels)] = networks_and_batches(steps=1)
+    ensemble = nn.ModuleList(networks)
+    for network in ensemble:
+        network[3].p = 0
+    found, plain = after_a_step(gamma), after_a_step(0)
+    start = parameters_to_vector(ensemble.parameters()).detach()
+    scale = start.abs() if adaptive else 1
+    uphill = 3**0.5 * 0.2 * scale**2 * gradient() / (scale * gradient()).norm()
+    vector_to_parameters(start + uphill, ensemble.parameters())
+    torch.testing.assert_close(found, torch.lerp(plain, start - 0.1 * 3 * gradient(), gamma))
 
 
 def test_only_the_first_pass_moves_batch_norm():

@@ -1,0 +1,121 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dash_ray.config.files import parse_yaml, to_yaml
+from dash_ray.config.methods import METHODS, MethodSettings
+from dash_ray.config.train import TrainConfig
+from dash_ray.errors import UserError
+from tests.methods.samples import ROOT
+from tests.support import advance, saved_state, tiny_config, tiny_job
+
+OTHER = {
+    "options": "a=1",
+    "branched": True,
+    "adaptive": False,
+    "rho1": 0.1,
+    "form": "two_radius",
+    "rho2": 0.7,
+    "tau": 0.2,
+    "gamma_c": 0.3,
+    "gamma": 1,
+    "lead_in": 0.1,
+    "sparsity": 0.5,
+    "prune_share": 0,
+    "prune_every": 3,
+    "escape_share": 0.2,
+    "keep_best": False,
+    "entropy_weight": 1,
+    "log_det_weight": 0.1,
+    "log_beta": "5,4,3,2,1",
+    "log_beta_at": "0,0.1,0.2,0.3,0.4",
+    "delta": 0,
+    "discriminator_lr": 0.01,
+    "negatives": 1,
+    "schedule": "cosine",
+    "milestones": "0.1",
+    "lr_decay": 0.5,
+}
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(
+    method=st.sampled_from([*METHODS, "mine:Mine"]),
+    members=st.sampled_from([{}, {"members": 1}, {"members": 7}, {"model": "small,small"}]),
+    keys=st.sets(st.sampled_from(sorted(OTHER))),
+)
+def test_a_recipe_parses_back_to_itself(method, members, keys):
+    config = TrainConfig.parse({"method": method, **members, **{key: OTHER[key] for key in keys}})
+    stored = TrainConfig.parse(parse_yaml(to_yaml(config.recipe()), "test"))
+    for copy in (stored, config.resolved()):
+        assert (copy.recipe(), copy.learners) == (config.recipe(), config.learners)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_unused_settings_change_nothing(tmp_path, method):
+    assert set(MethodSettings.model_fields) - {"method"} <= set(OTHER)
+    base = {"method": method, "members": 2, "epochs": 1}
+    changes = {key: OTHER[key] for key in tiny_config(**base).unused()}
+    states = []
+    for name, chosen in {"a": base, "b": base | changes}.items():
+        advance(job := tiny_job(tmp_path / name, **chosen), 1)
+        states.append(saved_state(tmp_path / name, job.config.learners))
+    torch.testing.assert_close(*states, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "learners"),
+    [
+        ({"method": "dst", "members": 4}, 4),
+        ({"method": "edst", "members": 4}, 1),
+        ({"method": "dice", "branched": True}, 1),
+        ({"method": "dash", "branched": True}, 3),
+        ({"model": "resnet18,mobilenet"}, 2),
+    ],
+)
+def test_learners_are_the_networks_that_train_at_once(chosen, learners):
+    assert TrainConfig.parse(chosen).learners == learners
+
+
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [
+        ({"method": "adp", "members": 10}, "Set members to 9 or fewer"),
+        ({"method": "snapshot", "members": 4, "epochs": 2}, "at least 9 steps .* has 8"),
+        ({"method": "fge", "epochs": 6, "batch_size": 9999}, "at least 7 steps .* has 6"),
+        ({"method": "edst", "val_fraction": 0}, "--no-keep-best"),
+        ({"method": "snapshot", "model": "small,resnet10"}, "cannot mix architectures"),
+        ({"method": "dice", "model": "small,resnet10"}, "cannot mix architectures"),
+        ({"method": "adp", "model": "small,resnet10", "branched": True}, "cannot mix"),
+        ({"method": "ceb", "model": "mobilenet", "branched": True}, "cannot be split"),
+        ({"log_beta": "100,2"}, "2 values and log_beta_at 5"),
+        ({"log_beta": "1,2", "log_beta_at": "1,0"}, "rising order"),
+        ({"method": "mine.py:Mine"}, "write methods.mine:Mine"),
+        ({"method": "snapshots"}, "did you mean snapshot"),
+        ({"options": "weight"}, "name=value"),
+        ({"options": "a=1,a=2"}, "each name once"),
+        ({"options": {"a": [1]}}, "must be a number"),
+    ],
+)
+def test_impossible_combinations_are_refused(chosen, message):
+    with pytest.raises(UserError, match=message):
+        TrainConfig.parse(chosen).check_against(classes=10, train_images=600)
+
+
+def test_the_checks_import_neither_torch_nor_a_users_method():
+    code = (
+        "import sys; from dash_ray.config.train import TrainConfig\n"
+        "config = TrainConfig(method='missing:Mine'); config.check_against(2, 9); config.recipe()\n"
+        "sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_has_a_search_space(method):
+    path = ROOT / f"search_spaces/{method}.yaml"
+    assert set(parse_yaml(path.read_bytes(), path.name)) & set(TrainConfig.model_fields)
