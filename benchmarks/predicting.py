@@ -5,6 +5,7 @@ python -m benchmarks.predicting [--cases small-32,resnet18-224] [--scale 1] [--m
 
 import argparse
 import csv
+import logging
 import os
 import subprocess
 import sys
@@ -77,7 +78,7 @@ def exported(home: Path, case: str) -> Path:
 
     model, size, stored, _ = CASES[case]
     if not (ship := home / case).exists():
-        data = crops(home / f"train-{stored}", stored, 16, seed=0)
+        data = crops(home / f"train-{stored}", stored, 20, seed=0)
         settings = {"model": model, "image_size": size, "data": data, "out": home / f"{case}-run"}
         brief = {"method": "sgd", "epochs": 1, "lr": 0.001, "val_fraction": 0.5, "device": "cpu"}
         export(train_locally(TrainConfig.parse(settings | brief)), out=ship)
@@ -145,6 +146,7 @@ def main() -> None:
 
     from dash_ray.terminal.tables import print_table
 
+    logging.disable(logging.WARNING)  # that the members have learnt nothing
     with tempfile.TemporaryDirectory() as scratch:
         home = flags.keep or Path(scratch)
         os.environ["DASH_RAY_CACHE"] = scratch

@@ -22,7 +22,7 @@ def _share(coverage: float) -> float:
 
 
 def _data_text(value: Any) -> Any:
-    return DataSettings(data=value).data if isinstance(value, os.PathLike) else value
+    return DataSettings.parse({"data": value}).data if isinstance(value, os.PathLike) else value
 
 
 def _ending(*suffixes: str) -> AfterValidator:

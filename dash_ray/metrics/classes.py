@@ -61,9 +61,9 @@ def suspects(
     return [
         Suspect(
             paths[row],
-            classes[labels_N[row]],
+            classes[int(labels_N[row])],
             own_N[row].exp().item(),
-            classes[prediction_N[row]],
+            classes[int(prediction_N[row])],
             top_N[row].exp().item(),
         )
         for row in order_N[odds_N > 0][:most].tolist()

@@ -102,11 +102,11 @@ class Ensemble:
         `coverage` is the share of images whose set should hold the true class: 0.9 by default.
         """
         pictures = _listed(images, self.channels)
+        if not pictures:
+            nothing = torch.empty(self.manifest.members, 0, len(self.classes))
+            return self._interpret([], nothing, self._threshold(coverage))
         chunks = read_pictures(pictures, self.size, self.channels)
-        if parts := list(self.stream(chunks, len(pictures), coverage)):
-            return Predictions.join(parts)
-        nothing = torch.empty(self.manifest.members, 0, len(self.classes))
-        return self._interpret([], nothing, self._threshold(coverage))
+        return Predictions.join(list(self.stream(chunks, len(pictures), coverage)))
 
     def stream(
         self, chunks: Iterable[Chunk], images: int, coverage: float | None = None
@@ -118,8 +118,12 @@ class Ensemble:
             for chunk in chunks
             for cut in self.members.cuts(len(chunk.names))
         )
-        found = self.members.stream(batches, images)
-        return (self._interpret(names, logits, threshold) for names, logits in found)
+
+        def predict_batch(batch: tuple[list[str], np.ndarray]) -> Predictions:
+            paths, pixels = batch
+            return self._interpret(paths, self.members(pixels), threshold)
+
+        return self.members.each(predict_batch, batches, images)
 
     def _threshold(self, coverage: float | None) -> float | None:
         if (calibration := self.manifest.calibration) is None:

@@ -1,7 +1,7 @@
 """Every member's logits for a stream of decoded images."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -18,13 +18,14 @@ from dash_ray.models.network import Network
 from dash_ray.shipping.progress import reported
 from dash_ray.shipping.streamline import store_in_bf16, streamlined
 
-Tag = TypeVar("Tag")
+Batch = TypeVar("Batch")
+Result = TypeVar("Result")
 
 BF16_TOLERANCE = 0.02
 BF16_MULTIPLY_ADDS = 4e6  # below this for an image, decoding takes longer than predicting
-CPU_BATCH_PIXELS = 2**15  # small enough for a batch's activations to stay in a core's cache
+CPU_BATCH_PIXELS = 2**16  # the activations of larger batches leave the caches
 GPU_BATCH_PIXELS = 2**22
-LEAST_BATCH = 4
+LEAST_BATCH = 8
 
 
 class Joined(nn.ModuleList):
@@ -52,6 +53,7 @@ class Members:
                 store_in_bf16(network)
         pixels = CPU_BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS
         self.batch_size = max(LEAST_BATCH, pixels // input_pixels(networks))
+        _keep_freed_memory()
 
     @torch.no_grad()
     def __call__(self, images: np.ndarray) -> Tensor:
@@ -65,19 +67,20 @@ class Members:
             raise UserError("The members' outputs are not finite. Train again at a lower lr.")
         return logits_MBK
 
-    def stream(
-        self, batches: Iterable[tuple[Tag, np.ndarray]], images: int
-    ) -> Iterator[tuple[Tag, Tensor]]:
-        """In order. A core to each batch: batches this small are not worth sharing out."""
+    def each(
+        self, function: Callable[[Batch], Result], batches: Iterable[Batch], images: int
+    ) -> Iterator[Result]:
+        """In order, with a core to each batch. `function` should do all of a batch's torch work:
+        one parallel operation in the caller leaves threads spinning on the cores."""
         threads = torch.get_num_threads()
         if self.device.type != "cpu" or threads == 1 or images < threads * self.batch_size:
-            yield from ((tag, self(batch)) for tag, batch in batches)
+            yield from map(function, batches)
             return
 
-        def on_one_core(batch: tuple[Tag, np.ndarray]) -> tuple[Tag, Tensor]:
+        def on_one_core(batch: Batch) -> Result:
             if torch.get_num_threads() > 1:
                 torch.set_num_threads(1)
-            return batch[0], self(batch[1])
+            return function(batch)
 
         try:
             yield from ahead(on_one_core, batches, threads)
@@ -90,13 +93,19 @@ class Members:
 
     def logits(self, arrays: Iterable[np.ndarray], images: int) -> Tensor:
         """[M, N, K] for so many images, which come in arrays of any length."""
-        batches = ((None, array[cut]) for array in arrays for cut in self.cuts(len(array)))
-        found = (logits for _, logits in self.stream(batches, images))
+        batches = (array[cut] for array in arrays for cut in self.cuts(len(array)))
+        found = self.each(self, batches, images)
         return torch.cat(list(reported(found, images, "Predicted", lambda x: x.shape[1])), dim=1)
 
     def logits_of(self, split: Split) -> Tensor:
         arrays = (split.images[split.rows[cut]] for cut in self.cuts(len(split)))
         return self.logits(map(np.asarray, arrays), len(split))
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands back blocks larger than any it has freed before (up to 32 MB), so each layer
+    would fault its output in again. Freeing one untouched block raises that threshold."""
+    np.empty(31 * 2**20, np.uint8)
 
 
 def device_named(name: str) -> torch.device:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from dash_ray.models.network import Network
+from dash_ray.models.network import Network, Preprocess
 
 
 @torch.no_grad()
@@ -24,6 +24,7 @@ def streamlined(network: Network) -> Network:
     for name, layer in list(fast.named_modules()):
         if type(layer) is nn.MaxPool2d and _halves(layer):
             fast.set_submodule(name, _Halving(layer))
+    _spread_out(fast.preprocess, spec.size)
     try:
         same = (fast.features(probe) - expected).norm() <= 1e-4 * expected.norm()
     except (AttributeError, RuntimeError):  # its forward looks inside a layer that is gone
@@ -61,6 +62,15 @@ def _trace(network: Network, probe: Tensor) -> tuple[Tensor, list[tuple[str, str
         for layer, maps, _ in once
         if type(layer) is nn.BatchNorm2d and layer.track_running_stats and id(maps) in makers
     ]
+
+
+def _spread_out(preprocess: Preprocess, size: int) -> None:
+    """A mean and std for each pixel: torch cannot vectorise over three interleaved channels."""
+    shape = 1, -1, *(preprocess.size or (size, size))
+    preprocess.mean, preprocess.std = (
+        values.expand(shape).contiguous(memory_format=torch.channels_last)
+        for values in (preprocess.mean, preprocess.std)
+    )
 
 
 def _halves(pool: nn.MaxPool2d) -> bool:

@@ -7,9 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from dash_ray.config.data import DataSettings
 from dash_ray.config.shipping import EvaluateSettings, Location
 from dash_ray.data.dataset import Dataset, Split
 from dash_ray.data.inference import load_labelled
+from dash_ray.data.scan import scan
 from dash_ray.data.source import SPLIT_SPELLINGS, some
 from dash_ray.errors import UserError
 from dash_ray.models.network import Network
@@ -17,7 +19,7 @@ from dash_ray.results.run import Run
 from dash_ray.shipping import runs
 from dash_ray.shipping.bundle import MANIFEST, Manifest, read_networks
 from dash_ray.shipping.members import Members
-from dash_ray.storage import Folder
+from dash_ray.storage import Folder, absolute
 
 log = logging.getLogger(__name__)
 
@@ -71,10 +73,19 @@ class Subject:
         known = len(self.classes) if limited or settings.known_classes_only else None
         source, size = settings.reading(data, max_classes=known), self.spec.size
         split, notes = load_labelled(source, self.classes, size, self.spec.channels, settings.split)
+        if self._trained_on(source):
+            notes.append(
+                f"The run was trained on {data}, which flatters these scores. "
+                "Leave out --data to score its held-out images."
+            )
         for note in notes:
             log.warning(note)
         labels = torch.tensor(split.labels)
         return Scored(data, settings.split, split.names, members.logits_of(split), labels, split)
+
+    def _trained_on(self, source: DataSettings) -> bool:
+        own = self.source.config.data if isinstance(self.source, Run) else None
+        return own in (source.data, absolute(source.data)) and [*scan(source).parts] == ["train"]
 
     def _on_own_data(self, run: Run) -> Scored:
         stored = run.logits()

@@ -5,7 +5,9 @@ import logging
 import re
 import time
 from collections.abc import Iterable, Iterator
+from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 
 import pyarrow as pa
 from pyarrow import csv, parquet
@@ -43,9 +45,10 @@ def write_predictions(location: Location, settings: PredictSettings) -> Written:
         reader = read(source, ensemble.size, ensemble.channels, settings.split)
         skipped: list[str] = []
         batches = ensemble.stream(chunks(reader, skipped), len(reader), settings.coverage)
-        schema = _rows(ensemble.predict([]), as_csv).schema
-        with (csv.CSVWriter if as_csv else parquet.ParquetWriter)(file, schema) as writer:
-            for group in _grouped(_rows(batch, as_csv) for batch in batches):
+        groups = _grouped(_rows(batch, as_csv) for batch in batches)
+        first = next(groups)
+        with (csv.CSVWriter if as_csv else parquet.ParquetWriter)(file, first.schema) as writer:
+            for group in chain([first], groups):
                 writer.write_table(group)
     precision = "bf16" if ensemble.members.bf16 else "fp32"
     seconds = time.perf_counter() - started
@@ -56,9 +59,13 @@ def chunks(reader: Reader, skipped: list[str]) -> Iterator[Chunk]:
     """The reader's chunks, with what it passes over told to the user and added to `skipped`."""
     for note in reader.notes:
         log.warning(note)
+    remarks: Counter[str] = Counter()
     for chunk in reader:
         skipped += chunk.corrupt
+        remarks.update(remark for remark, _ in chunk.remarks)
         yield chunk
+    for remark, count in remarks.items():
+        log.warning("%s: %d images.", remark, count)
     if len(skipped) == len(reader):
         raise UserError(f"None of the images can be read: {some(skipped, 3, '; ')}.")
     if skipped:

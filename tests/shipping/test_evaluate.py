@@ -33,6 +33,8 @@ def test_a_run_whose_data_has_changed_or_gone_is_scored_from_its_logits(tmp_path
     data = photos(tmp_path / "data", 10, seed=0)
     run = tiny_run(tmp_path / "run", data=data, method="sgd", members=1, epochs=1)
     assert evaluate(run).split == "val"
+    assert evaluate(run, data=data).images == 30
+    assert caplog.text.count("flatters these scores") == 1
     for change in (lambda: photos(data, 10, seed=1), lambda: shutil.rmtree(data)):
         change()
         assert evaluate(run).metrics == pytest.approx(run.metrics["val"])
