@@ -4,8 +4,8 @@ import json
 import logging
 import re
 import time
-from collections.abc import Iterable, Iterator
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 

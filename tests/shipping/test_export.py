@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import dash_ray
 from dash_ray import evaluate as evaluate_command
@@ -19,9 +20,6 @@ from dash_ray.export import export
 from dash_ray.metrics.predictions import ensemble_log_probs
 from dash_ray.metrics.temperature import fit_temperature
 from dash_ray.predict import predict
-from dash_ray.results import tensors
-from dash_ray.results.checkpoints import Checkpoints
-from dash_ray.results.run import Run
 from tests.shipping.samples import CLASSES, photos, rows_of
 from tests.support import tiny_run
 
@@ -87,14 +85,18 @@ def test_a_search_exports_its_winner(run, ship, tmp_path):
     assert export(tmp_path, out=tmp_path / "ship").manifest == dash_ray.load(ship).manifest
 
 
-def test_snapshots_of_a_learner_are_members(run, data, tmp_path):
-    copy = Run.open(shutil.copytree(run, tmp_path / "run"))
-    checkpoints = Checkpoints(copy.folder, 3)
-    first, second = (tensors.decode(checkpoints.read(5, i), "test") for i in (0, 1))
-    checkpoints.write(5, 0, tensors.encode(tensors.on_host(first | {"kept0": second["network"]})))
-    scores = evaluate(export(copy, out=tmp_path / "ship"), data=data)
-    assert scores.members == 4
-    assert "Members 0 and 2 give identical" in scores.warnings[-1]
+@pytest.mark.parametrize(
+    "method",
+    [{"method": "snapshot"}, {"method": "edst"}, {"method": "dice", "branched": True}],
+    ids=lambda settings: settings["method"],
+)
+def test_members_that_outnumber_learners_all_ship_in_order(method, data, tmp_path):
+    run = tiny_run(tmp_path / "run", data=data, members=2, epochs=4, **method)
+    exported = export(run, out=tmp_path / "ship")
+    assert (len(run.result["learners"]), exported.manifest.members) == (1, 2)
+    images = np.stack([Image.open(path) for path in sorted(data.glob("test/*/*.png"))])
+    logits = dash_ray.load(exported, device="cpu").members(images)
+    torch.testing.assert_close(logits, run.logits()["test"]["logits"], rtol=1e-4, atol=1e-4)
 
 
 def test_nothing_of_anyone_elses_is_overwritten(run, ship, data, tmp_path):
