@@ -1,0 +1,132 @@
+"""A comparison's folder, as its readers see it."""
+
+import os
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from dash_ray.comparison.predictions import SPLIT_NAMES
+from dash_ray.comparison.standing import Standing
+from dash_ray.comparison.verdict import Pair, Verdict, decide, pair_up
+from dash_ray.config.compare import CompareConfig
+from dash_ray.errors import UserError
+from dash_ray.results.folder import FORMAT_VERSION, RESULT, read_manifest, read_settings
+from dash_ray.storage import Folder
+
+COSTS = ("tflops", "seconds", "worker_seconds")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    folder: Folder
+    config: CompareConfig
+    methods: dict[str, Standing]
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str]) -> Self:
+        """As it is now: a running comparison moves on."""
+        folder = Folder.at(location)
+        if (kind := read_manifest(folder)["kind"]) != "compare":
+            raise UserError(f"{folder} holds the results of `{kind}`, not a comparison.")
+        config = CompareConfig.parse(read_settings(folder))
+        return cls(folder, config, {x: Standing.read(folder, config, x) for x in config.methods})
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @property
+    def scored(self) -> dict[str, Standing]:
+        """The methods that have a finished run."""
+        return {name: standing for name, standing in self.methods.items() if standing.runs}
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        measures = {name: standing.measures for name, standing in self.methods.items()}
+        return pair_up(measures, self.config.judge_by, self.config.level)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return decide(self.pairs, {name: x.cost("tflops") for name, x in self.scored.items()})
+
+    @cached_property
+    def split(self) -> str | None:
+        """test, or val where the data has no test set; None before any run has finished."""
+        runs = (standing.first for standing in self.scored.values())
+        return next(("test" if "test" in run.metrics else "val" for run in runs), None)
+
+    @cached_property
+    def images(self) -> int:
+        if self.split is None:
+            return 0
+        return len(next(iter(self.scored.values())).first.logits()[self.split]["labels"])
+
+    @property
+    def basis(self) -> str:
+        """What was compared, on what."""
+        config, split = self.config, SPLIT_NAMES[self.split or "test"]
+        images = f" on {self.images:,} {split} images" if self.images else ""
+        tuned = f", after {config.trials} tuning trials each" if config.trials else ""
+        own = any("epochs" in values for values in config.per_method.values())
+        matched = "" if own else f", at equal {config.match}"
+        return f"{config.seeds} {'seed' if config.seeds == 1 else 'seeds'}{images}{matched}{tuned}."
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a reader must know before trusting the verdict."""
+        found = []
+        if self.split == "val":
+            chosen = self.config.trials or any(
+                x.first.config.method == "edst" and x.first.config.keep_best
+                for x in self.scored.values()
+            )
+            found.append(
+                "The data has no test set, so the methods are compared on the validation set."
+                + " It also chose settings or members, which flatters those scores." * bool(chosen)
+            )
+        for method, standing in self.methods.items():
+            for error in dict.fromkeys(standing.failures.values()):
+                seeds = [str(seed) for seed, its in standing.failures.items() if its == error]
+                found.append(
+                    f"{method} failed on seed {', '.join(seeds)}, which its scores and pairs "
+                    f"leave out. {error}"
+                )
+            if ill := [run for run in standing.runs.values() if run.result["warnings"]]:
+                count = f"{len(ill)} of {len(standing.runs)} runs of {method}"
+                found.append(f"In {count}: {ill[0].result['warnings'][0]}")
+        planned = len(self.methods) * self.config.seeds
+        if left := planned - sum(len(x.runs) + len(x.failures) for x in self.methods.values()):
+            found.append(
+                f"{left} of {planned} runs have not finished, so the verdict may change. "
+                "If the comparison has stopped, the same command carries on."
+            )
+        return found
+
+    def save(self) -> None:
+        self.folder.write_json(
+            RESULT,
+            {
+                "format_version": FORMAT_VERSION,
+                "verdict": asdict(self.verdict),
+                "warnings": self.warnings,
+                "split": self.split,
+                "images": self.images,
+                "level": self.config.level,
+                "judge_by": self.config.judge_by,
+                "methods": {name: _summary(standing) for name, standing in self.methods.items()},
+                "pairs": [asdict(pair) for pair in self.pairs],
+            },
+        )
+
+
+def _summary(standing: Standing) -> dict[str, Any]:
+    return {
+        "scores": {name: asdict(found) for name, found in standing.scores.items()},
+        "by_seed": {
+            seed: {name: each.value for name, each in measures.items()}
+            for seed, measures in standing.measures.items()
+        },
+        "failures": standing.failures,
+        "cost_of_a_run": {name: standing.cost(name) for name in COSTS if standing.runs},
+        "cost_of_tuning": {name: standing.tuning_cost(name) for name in COSTS},
+        "tuned": standing.tuned,
+    }

@@ -1,0 +1,52 @@
+"""Intervals for what a method would score with other seeds, on other images of the same kind."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from dash_ray.comparison.measures import Measure
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """With one seed or one image there is no spread to go by, and the rest is None."""
+
+    mean: float
+    low: float | None = None
+    high: float | None = None
+    seed_share: float | None = None
+    """How much of the squared width is due to the seeds, and would shrink with more of them."""
+
+    @property
+    def sign(self) -> int:
+        """0 unless the whole interval is on one side of zero."""
+        if self.low is None or self.high is None:
+            return 0
+        return (self.low > 0) - (self.high < 0)
+
+
+def estimate(by_seed: Sequence[Measure], risk: float) -> Estimate:
+    """The mean over seeds, in an interval that misses the truth with a chance of at most `risk`.
+
+    Each source of error has its own t quantile (Banerjee's interval). Pooling their degrees of
+    freedom would be too bold whenever a few seeds happen to agree.
+    """
+    values = np.array([x.value for x in by_seed])
+    without = np.mean([x.without for x in by_seed], axis=0)
+    mean, seeds, groups = float(values.mean()), len(values), len(without)
+    if seeds < 2 or groups < 2:
+        return Estimate(mean)
+    from_seeds = stdtrit(seeds - 1, risk / 2) ** 2 * values.var(ddof=1) / seeds
+    from_images = stdtrit(groups - 1, risk / 2) ** 2 * without.var() * (groups - 1)
+    square = float(from_seeds + from_images)
+    margin = math.sqrt(square)
+    return Estimate(mean, mean - margin, mean + margin, float(from_seeds / square) if square else 0)
+
+
+def difference(own: Sequence[Measure], other: Sequence[Measure], risk: float) -> Estimate:
+    """Paired seed by seed and image by image, so that what both share cancels."""
+    pairs = zip(own, other, strict=True)
+    return estimate([Measure(a.value - b.value, a.without - b.without) for a, b in pairs], risk)

@@ -1,0 +1,20 @@
+"""Where a comparison keeps each method's search and runs."""
+
+import re
+
+from dash_ray.results.run import Run
+from dash_ray.storage import Folder
+
+FAILURE = "failure.json"
+
+
+def _method_folder(comparison: Folder, method: str) -> Folder:
+    return comparison / re.sub(r"\W", "-", method)
+
+
+def search_folder(comparison: Folder, method: str) -> Folder:
+    return _method_folder(comparison, method) / "search"
+
+
+def run_of(comparison: Folder, method: str, seed: int) -> Run:
+    return Run(_method_folder(comparison, method) / f"seed-{seed}")

@@ -1,0 +1,79 @@
+"""A comparison as rows of text, for the terminal and the report alike."""
+
+from collections.abc import Sequence
+
+from dash_ray.comparison.folder import Comparison
+from dash_ray.comparison.scales import SCALES
+from dash_ray.comparison.verdict import listed
+
+Rows = tuple[list[str], list[list[str]]]
+"""The headings, and the rows."""
+
+
+def amount(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def judgements(comparison: Comparison) -> Rows:
+    judge_by, methods = comparison.config.judge_by, comparison.methods
+    rows = [
+        [
+            pair.title,
+            pair.outcome,
+            *(SCALES[name].change(pair.differences[name]) for name in judge_by),
+            f"{methods[pair.method].cost('tflops') / methods[pair.against].cost('tflops'):.1f}×",
+            str(pair.seeds),
+        ]
+        for pair in comparison.pairs
+    ]
+    return ["Pair", "Verdict", *(SCALES[x].heading for x in judge_by), "Compute", "Seeds"], rows
+
+
+def scores(comparison: Comparison) -> Rows:
+    found = [standing.scores for standing in comparison.scored.values()]
+    rows = [
+        [scale.heading, *(scale.spread(x[name]) if name in x else "-" for x in found)]
+        for name, scale in SCALES.items()
+        if any(name in x for x in found)
+    ]
+    return ["Score", *comparison.scored], rows
+
+
+def differences(comparison: Comparison) -> Rows:
+    found = [pair.differences for pair in comparison.pairs]
+    rows = [
+        [scale.heading, *(scale.change(x[name]) if name in x else "-" for x in found)]
+        for name, scale in SCALES.items()
+        if any(name in x for x in found)
+    ]
+    return ["Difference", *(f"{x.method} − {x.against}" for x in comparison.pairs)], rows
+
+
+def costs(comparison: Comparison) -> Rows:
+    headings = ["Method", "Runs", "Members", "Epochs", "TFLOP a run", "Worker-seconds a run"]
+    headings += ["TFLOP of tuning", "TFLOP in all"]
+    rows = []
+    for name, each in comparison.scored.items():
+        counts = len(each.runs), each.first.result["members"], each.first.config.epochs
+        run, tuning = each.cost("tflops"), each.tuning_cost("tflops")
+        spent = run, each.cost("worker_seconds"), tuning, tuning + run * len(each.runs)
+        rows.append([name, *map(str, counts), *map(amount, spent)])
+    return headings, rows
+
+
+def how_to_read(comparison: Comparison) -> Sequence[str]:
+    config = comparison.config
+    lines = [
+        "A method is better if an interval lies wholly on its side of zero and none on the other. "
+        "The intervals take in the spread between seeds and between images, and those of "
+        f"{listed([SCALES[name].title for name in config.judge_by])} hold for all pairs at once, "
+        f"with {100 * config.level:g}% confidence."
+    ]
+    unclear = [pair for pair in comparison.pairs if pair.outcome == "no clear difference"]
+    if shares := [x.differences[name].seed_share or 0 for x in unclear for name in config.judge_by]:
+        remedy = "more seeds (--seeds)" if 2 * sum(shares) > len(shares) else "more held-out images"
+        lines.append(
+            "“No clear difference” does not mean equal: the true difference may lie anywhere in "
+            f"its interval. Here, {remedy} would narrow it most."
+        )
+    return lines

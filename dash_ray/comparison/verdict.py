@@ -1,0 +1,131 @@
+"""From the runs' scores to which methods are better, in plain words."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from dash_ray.comparison.intervals import Estimate, difference
+from dash_ray.comparison.measures import Measure
+from dash_ray.comparison.scales import SCALES
+
+SAME_COST = 1.1
+"""Methods whose compute is within this factor count as equally costly."""
+
+BySeed = Mapping[int, Mapping[str, Measure]]
+Outcome = Literal["better", "worse", "a trade-off", "no clear difference", "too few runs"]
+
+
+@dataclass(frozen=True)
+class Pair:
+    method: str
+    against: str
+    seeds: int
+    """Those that both have finished."""
+    differences: dict[str, Estimate]
+    """`method` minus `against`."""
+    outcome: Outcome
+
+    @property
+    def title(self) -> str:
+        return f"{self.method} against {self.against}"
+
+    def lead(self, score: str) -> int:
+        """1 if `method` is clearly better in this score, -1 if clearly worse, else 0."""
+        return self.differences[score].sign * SCALES[score].better
+
+
+@dataclass(frozen=True)
+class Verdict:
+    headline: str
+    advice: str = ""
+    choice: str | None = None
+    """The cheapest method that no other beats, unless the scores pull different ways."""
+
+    def __str__(self) -> str:
+        return f"{self.headline} {self.advice}".strip()
+
+
+def common_scores(runs: Iterable[Mapping[str, Measure]]) -> list[str]:
+    listed = list(runs)
+    return [name for name in SCALES if all(name in run for run in listed)]
+
+
+def pair_up(methods: Mapping[str, BySeed], judge_by: Sequence[str], level: float) -> list[Pair]:
+    """Each method against each earlier one. All claims share the risk equally (Bonferroni)."""
+    pairs = []
+    for against, method in itertools.combinations(methods, 2):
+        risk = (1 - level) / (math.comb(len(methods), 2) * len(judge_by))
+        if seeds := sorted(methods[method].keys() & methods[against].keys()):
+            own, other = ([methods[name][seed] for seed in seeds] for name in (method, against))
+            found = {
+                name: difference([x[name] for x in own], [x[name] for x in other], risk)
+                for name in common_scores(own + other)
+            }
+            pairs.append(Pair(method, against, len(seeds), found, _outcome(found, judge_by)))
+    return pairs
+
+
+def _outcome(differences: Mapping[str, Estimate], judge_by: Sequence[str]) -> Outcome:
+    if differences[judge_by[0]].low is None:
+        return "too few runs"
+    leads = {differences[name].sign * SCALES[name].better for name in judge_by} - {0}
+    if len(leads) == 1:
+        return "better" if 1 in leads else "worse"
+    return "a trade-off" if leads else "no clear difference"
+
+
+def decide(pairs: Sequence[Pair], tflops: Mapping[str, float]) -> Verdict:
+    """`tflops` is what a run of each method costs."""
+    judged = [pair for pair in pairs if pair.outcome != "too few runs"]
+    if not judged:
+        return Verdict("No verdict yet.", "It takes two methods that have finished two seeds.")
+    methods = [name for name in tflops if any(name in (x.method, x.against) for x in judged)]
+    wins = {(x.method, x.against) for x in judged if x.outcome == "better"}
+    wins |= {(x.against, x.method) for x in judged if x.outcome == "worse"}
+    unbeaten = [name for name in methods if not any(loser == name for _, loser in wins)]
+    traded = [x for x in judged if x.outcome == "a trade-off"]
+    open_trades = [x for x in traded if {x.method, x.against} <= set(unbeaten)]
+
+    claims = _wins(methods, wins) + [f"{x.title} is a trade-off." for x in traded]
+    if len(unbeaten) > 1 and not open_trades:
+        claims.append(f"No clear difference between {listed(unbeaten)}.")
+    headline = " ".join(claims)
+    if open_trades or not unbeaten:
+        return Verdict(headline, "Choose by the score that matters more to you.")
+    least = min(tflops[name] for name in unbeaten)
+    cheapest = [name for name in unbeaten if tflops[name] <= SAME_COST * least]
+    beaten = [name for name in methods if (cheapest[0], name) in wins]
+    return Verdict(headline, _advice(cheapest, unbeaten, beaten, tflops), cheapest[0])
+
+
+def _wins(methods: Sequence[str], wins: set[tuple[str, str]]) -> list[str]:
+    winners: dict[tuple[str, ...], list[str]] = {}
+    for method in methods:
+        if losers := tuple(other for other in methods if (method, other) in wins):
+            winners.setdefault(losers, []).append(method)
+    return [
+        f"{listed(winners[losers])} {'is' if len(winners[losers]) == 1 else 'are'} better than "
+        f"{listed(losers)}."
+        for losers in sorted(winners, key=len, reverse=True)
+    ]
+
+
+def _advice(
+    cheapest: list[str], unbeaten: list[str], beaten: list[str], tflops: Mapping[str, float]
+) -> str:
+    choice = cheapest[0]
+    advice = f"Use {listed(cheapest, 'or')}"
+    advice += ", which cost about the same." if len(cheapest) > 1 else "."
+    if cheaper := [name for name in beaten if tflops[choice] > SAME_COST * tflops[name]]:
+        rival = min(cheaper, key=tflops.__getitem__)
+        advice += f" The gain over {rival} takes {tflops[choice] / tflops[rival]:.1f}× the compute."
+    if costlier := [name for name in unbeaten if name not in cheapest]:
+        extra = [f"{name} ({tflops[name] / tflops[choice]:.1f}×)" for name in costlier]
+        advice += f" The extra compute of {listed(extra)} has not been shown to pay."
+    return advice
+
+
+def listed(names: Sequence[str], joint: str = "and") -> str:
+    return f"{', '.join(names[:-1])} {joint} {names[-1]}" if len(names) > 1 else names[0]
