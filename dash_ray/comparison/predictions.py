@@ -23,7 +23,7 @@ class Predictions:
     calibrated_NK: Tensor
     """No image is calibrated by a temperature that was fitted to it."""
     temperature: float | None
-    """Fitted to validation, as in an export. With one split only, each half calibrates the other."""
+    """Fitted to validation, as in an export. With one split, each half calibrates the other."""
 
     @classmethod
     def of(cls, run: Run) -> Self:

@@ -12,6 +12,8 @@ from dash_ray.comparison.scales import SCALES
 
 SAME_COST = 1.1
 """Methods whose compute is within this factor count as equally costly."""
+FEWEST_SEEDS = 3
+"""With fewer, intervals are so wide that "no clear difference" is no reason to choose by cost."""
 
 BySeed = Mapping[int, Mapping[str, Measure]]
 Outcome = Literal["better", "worse", "a trade-off", "no clear difference", "too few runs"]
@@ -41,7 +43,7 @@ class Verdict:
     headline: str
     advice: str = ""
     choice: str | None = None
-    """The cheapest method that no other beats, unless the scores pull different ways."""
+    """The cheapest method that no other beats. None after a trade-off or too few seeds."""
 
     def __str__(self) -> str:
         return f"{self.headline} {self.advice}".strip()
@@ -94,6 +96,8 @@ def decide(pairs: Sequence[Pair], tflops: Mapping[str, float]) -> Verdict:
     headline = " ".join(claims)
     if open_trades or not unbeaten:
         return Verdict(headline, "Choose by the score that matters more to you.")
+    if any(x.seeds < FEWEST_SEEDS and {x.method, x.against} <= set(unbeaten) for x in pairs):
+        return Verdict(headline, "So few seeds can hide a large one. Add seeds before you choose.")
     least = min(tflops[name] for name in unbeaten)
     cheapest = [name for name in unbeaten if tflops[name] <= SAME_COST * least]
     beaten = [name for name in methods if (cheapest[0], name) in wins]

@@ -1,0 +1,54 @@
+"""Write one self-contained page about a run, a search or a comparison."""
+
+import logging
+
+from pydantic import Field
+
+from dash_ray.config.base import PathText, Settings
+from dash_ray.config.files import Location
+from dash_ray.terminal.command import Command
+
+log = logging.getLogger("dash_ray")
+
+DEFAULT_IMAGES = 16
+
+
+class ReportSettings(Settings):
+    out: PathText | None = None
+    """File or URI to write. Default: report.html in the folder."""
+
+    overwrite: bool = False
+    """Replace a file that is not a report. An earlier report is always replaced."""
+
+    images: int = Field(default=DEFAULT_IMAGES, ge=0, le=100)
+    """How many of the most uncertain images the page holds. With 0, the data is not read."""
+
+
+def report(
+    folder: Location,
+    *,
+    out: Location | None = None,
+    overwrite: bool = False,
+    images: int = DEFAULT_IMAGES,
+) -> str:
+    """Write one HTML file, which needs no network, about a run, a search or a comparison,
+    finished or not. Returns its path or URI."""
+    chosen = ReportSettings.parse({"out": out, "overwrite": overwrite, "images": images})
+
+    from dash_ray.reporting.writing import write_report
+
+    written, page = write_report(folder, chosen.out, chosen.overwrite, chosen.images)
+    log.info("%s %s", page.headline, page.lead)
+    for note in page.left_out:
+        log.info("Left out. %s", note)
+    return written
+
+
+def show(written: str) -> None:
+    print(f"Report: {written}")
+
+
+COMMAND = Command(report, ReportSettings, show, ("folder", "The --out of train, tune or compare."))
+
+if __name__ == "__main__":
+    COMMAND.main()

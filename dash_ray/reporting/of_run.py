@@ -1,0 +1,136 @@
+"""The page of a run, much of which a search's page shows for its winner."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dash_ray.comparison.predictions import SPLIT_NAMES, Predictions
+from dash_ray.comparison.scales import SCALES
+from dash_ray.comparison.tables import amount
+from dash_ray.errors import UserError
+from dash_ray.reporting import learning, quality
+from dash_ray.reporting.mistakes import mistakes
+from dash_ray.reporting.page import Block, Page, Table
+from dash_ray.results.folder import read_settings
+from dash_ray.results.run import Run, cost
+from dash_ray.storage import Folder
+
+FROM_PREDICTIONS = "Reliability, accuracy against members, confusions and uncertain images"
+
+
+def run_page(run: Run, images: int) -> Page:
+    config, history = run.config, run.history
+    page = Page("Run", str(run.folder))
+    page.basis = f"{','.join(config.model)} on {config.data}, with seed {config.seed}."
+    ensemble = f"{config.method} with {members(config.members)}"
+    if not run.finished:
+        page.headline = f"{ensemble} has trained {len(history)} of {config.epochs} epochs."
+        page.warnings.append(
+            "This run has not finished. If it has stopped, its command resumes it."
+        )
+        page.tiles = tiles({"val": history[-1]["val"]} if history else {})
+    elif run.metrics:
+        page.headline = f"{ensemble} is {accuracy_phrase(run.metrics)}."
+        page.tiles = tiles(run.metrics)
+    else:
+        page.headline = f"{ensemble} is trained, but has no validation or test images to score."
+    spent = cost(history)
+    page.tiles += [("TFLOP", amount(spent["tflops"])), ("Seconds", amount(spent["seconds"]))]
+    add_run(page, run, images)
+    page.add("Settings", settings(run.folder))
+    return page
+
+
+def add_run(page: Page, run: Run, images: int, whose: str = "") -> None:
+    """`whose` follows each section's title."""
+    history, name = run.history, run.config.method
+    if history:
+        page.add(f"Learning curves{whose}", learning.curves({name: [history]}))
+    if history and not history[0]["val"]:
+        page.left_out.append(
+            "Validation curves, accuracy against compute, and diversity by epoch: there is no "
+            "validation set."
+        )
+    if run.config.members == 1:
+        page.left_out.append("Accuracy against members, and diversity: there is one member.")
+    found = _predictions(page, run)
+    kept = {name: [quality.Quality.of(found)]} if found else {}
+    page.add(
+        f"Members and compute{whose}",
+        quality.against_members(kept)
+        + learning.against_compute(history)
+        + learning.diversity_by_epoch(history),
+    )
+    if found:
+        page.add(f"Calibration{whose}", quality.reliability(kept))
+        page.add(f"Mistakes{whose}", mistakes(page, run, found, images))
+    if run.finished and run.metrics:
+        page.warnings += run.result["warnings"]
+        page.add(f"Scores{whose}", [_scores(run.metrics)])
+
+
+def members(count: int) -> str:
+    return "1 member" if count == 1 else f"{count} members"
+
+
+def accuracy_phrase(metrics: Mapping[str, Mapping[str, float]]) -> str:
+    split = _main_split(metrics)
+    return f"{metrics[split]['accuracy']:.2%} accurate on the {SPLIT_NAMES[split]} set"
+
+
+def tiles(metrics: Mapping[str, Mapping[str, float]]) -> list[tuple[str, str]]:
+    scores = metrics.get(split := _main_split(metrics), {})
+    return [
+        (f"{SCALES[name].heading}, {SPLIT_NAMES[split]}", SCALES[name].value(scores[name]))
+        for name in ("accuracy", "member_accuracy", "cal_nll")
+        if name in scores
+    ]
+
+
+def settings(folder: Folder) -> list[Block]:
+    rows = [
+        [key, text(value)]
+        for key, value in read_settings(folder).items()
+        if value not in (None, [], {})
+    ]
+    half = (len(rows) + 1) // 2
+    return [
+        Table(title, ["Setting", "Value"], part, wide=False)
+        for title, part in (("config.yaml", rows[:half]), ("config.yaml, continued", rows[half:]))
+    ]
+
+
+def text(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {text(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(text, value))
+    return f"{value:.4g}" if isinstance(value, float) else "-" if value is None else str(value)
+
+
+def _main_split(metrics: Mapping[str, Any]) -> str:
+    return "test" if "test" in metrics else "val"
+
+
+def _predictions(page: Page, run: Run) -> Predictions | None:
+    reason = "there are no held-out images." if run.finished else "the run has not finished."
+    if run.finished and run.metrics:
+        try:
+            return Predictions.of(run)
+        except UserError as error:  # a running search deletes those of a trial that is overtaken
+            reason = str(error)
+    page.left_out.append(f"{FROM_PREDICTIONS}: {reason}")
+    return None
+
+
+def _scores(metrics: Mapping[str, Mapping[str, float]]) -> Table:
+    rows = [
+        [scale.heading, *(scale.value(scores.get(name)) for scores in metrics.values())]
+        for name, scale in SCALES.items()
+        if any(name in scores for scores in metrics.values())
+    ]
+    headings = ["Score", *(SPLIT_NAMES[split].capitalize() for split in metrics)]
+    caption = (
+        "As in result.json. These calibrated scores are cross-validated within each split, so they "
+        "differ a little from the reliability diagram's."
+    )
+    return Table("All scores", headings, rows, caption)

@@ -1,0 +1,57 @@
+"""How a search went, and which settings mattered."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from optuna.importance import get_param_importances
+
+from dash_ray.comparison.scales import SCALES
+from dash_ray.reporting import charts
+from dash_ray.reporting.page import Block, Page
+from dash_ray.search.folder import Search
+
+FEWEST_FOR_IMPORTANCE = 8
+
+
+def history(search: Search, title: str = "Search history") -> list[Block]:
+    objective, winner = search.config.objective, search.winner
+    scale = SCALES[objective]
+    if winner is None:
+        return []
+
+    def points(state: str) -> tuple[list[int], np.ndarray]:
+        trials = [x for x in search.trials if x.state == state and objective in x.scores]
+        values = scale.factor * np.array([x.scores[objective] for x in trials])
+        return [x.number for x in trials], values
+
+    def draw(axes: Axes) -> None:
+        numbers, values = points("complete")
+        best = scale.better * np.maximum.accumulate(scale.better * values)
+        axes.step(numbers, best, where="post", color=charts.COLOURS[2], label="best so far")
+        axes.scatter(numbers, values, s=18, alpha=0.7, linewidths=0, label="complete")
+        if (pruned := points("pruned"))[0]:
+            axes.scatter(*pruned, s=14, marker="x", color=charts.GREY, label="pruned")
+        won = scale.factor * winner.scores[objective]
+        axes.scatter(winner.number, won, s=130, marker="*", zorder=3, label="winner")
+        if scale.better < 0 and axes.dataLim.y1 > 10 * axes.dataLim.y0 > 0:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
+        charts.whole_numbers(axes)
+        charts.label(axes, "Trial", f"Validation {scale.title}{', %' * scale.percent}")
+
+    caption = "A line that still improves at the right suggests more trials."
+    return [charts.chart(title, draw, caption)]
+
+
+def importance(page: Page, search: Search, title: str = "Parameter importance") -> list[Block]:
+    if (complete := len(search.ranked)) < FEWEST_FOR_IMPORTANCE:
+        needs = f"it takes {FEWEST_FOR_IMPORTANCE} complete trials, and the search has {complete}"
+        page.left_out.append(f"{title}: {needs}.")
+        return []
+    shares: dict[str, float] = {}
+    for parameter, share in get_param_importances(search.study()).items():
+        # A setting with several options is several parameters to Optuna, such as "rho1: range 0".
+        setting = parameter.partition(":")[0]
+        shares[setting] = shares.get(setting, 0) + 100 * share
+    ordered = dict(sorted(shares.items(), key=lambda item: -item[1]))
+    caption = f"Optuna's estimate from {complete} complete trials, for the ranges searched."
+    return [charts.bars(title, ordered, "Importance, %", caption)]
