@@ -65,10 +65,11 @@ class Comparison:
         """What was compared, on what."""
         config, split = self.config, SPLIT_NAMES[self.split or "test"]
         images = f" on {self.images:,} {split} images" if self.images else ""
-        tuned = f", after {config.trials} tuning trials each" if config.trials else ""
+        tuned = f"after {config.trials} tuning trials each" if config.trials else "without tuning"
         own = any("epochs" in values for values in config.per_method.values())
         matched = "" if own else f", at equal {config.match}"
-        return f"{config.seeds} {'seed' if config.seeds == 1 else 'seeds'}{images}{matched}{tuned}."
+        seeds = "1 seed" if config.seeds == 1 else f"{config.seeds} seeds"
+        return f"{seeds}{images}{matched}, {tuned}."
 
     @property
     def warnings(self) -> list[str]:

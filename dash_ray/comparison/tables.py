@@ -51,12 +51,13 @@ def differences(comparison: Comparison) -> Rows:
 
 def costs(comparison: Comparison) -> Rows:
     headings = ["Method", "Runs", "Members", "Epochs", "TFLOP a run", "Worker-seconds a run"]
-    headings += ["TFLOP of tuning", "TFLOP in all"]
+    tuned = bool(comparison.config.trials)
+    headings += ["TFLOP of tuning"] * tuned + ["TFLOP in all"]
     rows = []
     for name, each in comparison.scored.items():
         counts = len(each.runs), each.first.result["members"], each.first.config.epochs
         run, tuning = each.cost("tflops"), each.tuning_cost("tflops")
-        spent = run, each.cost("worker_seconds"), tuning, tuning + run * len(each.runs)
+        spent = run, each.cost("worker_seconds"), *[tuning] * tuned, tuning + run * len(each.runs)
         rows.append([name, *map(str, counts), *map(amount, spent)])
     return headings, rows
 

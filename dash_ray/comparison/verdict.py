@@ -101,7 +101,9 @@ def decide(pairs: Sequence[Pair], tflops: Mapping[str, float]) -> Verdict:
     least = min(tflops[name] for name in unbeaten)
     cheapest = [name for name in unbeaten if tflops[name] <= SAME_COST * least]
     beaten = [name for name in methods if (cheapest[0], name) in wins]
-    return Verdict(headline, _advice(cheapest, unbeaten, beaten, tflops), cheapest[0])
+    costlier = [name for name in unbeaten if name not in cheapest]
+    advice = _advice(cheapest, costlier, beaten, tflops) + _at_stake(cheapest[0], costlier, judged)
+    return Verdict(headline, advice, cheapest[0])
 
 
 def _wins(methods: Sequence[str], wins: set[tuple[str, str]]) -> list[str]:
@@ -117,7 +119,7 @@ def _wins(methods: Sequence[str], wins: set[tuple[str, str]]) -> list[str]:
 
 
 def _advice(
-    cheapest: list[str], unbeaten: list[str], beaten: list[str], tflops: Mapping[str, float]
+    cheapest: list[str], costlier: list[str], beaten: list[str], tflops: Mapping[str, float]
 ) -> str:
     choice = cheapest[0]
     advice = f"Use {listed(cheapest, 'or')}"
@@ -125,10 +127,23 @@ def _advice(
     if cheaper := [name for name in beaten if tflops[choice] > SAME_COST * tflops[name]]:
         rival = min(cheaper, key=tflops.__getitem__)
         advice += f" The gain over {rival} takes {tflops[choice] / tflops[rival]:.1f}× the compute."
-    if costlier := [name for name in unbeaten if name not in cheapest]:
+    if costlier:
         extra = [f"{name} ({tflops[name] / tflops[choice]:.1f}×)" for name in costlier]
         advice += f" The extra compute of {listed(extra)} has not been shown to pay."
     return advice
+
+
+def _at_stake(choice: str, costlier: Sequence[str], pairs: Sequence[Pair]) -> str:
+    """The most accuracy that the intervals allow a costlier method to add."""
+    gains = []
+    for pair in pairs:
+        found = pair.differences["accuracy"]
+        if pair.against == choice and pair.method in costlier:
+            gains.append(found.high or 0)
+        elif pair.method == choice and pair.against in costlier:
+            gains.append(-(found.low or 0))
+    most = 100 * max(gains, default=0)
+    return f" At best, it buys {most:.2f} points of accuracy." if most > 0 else ""
 
 
 def listed(names: Sequence[str], joint: str = "and") -> str:

@@ -34,7 +34,7 @@ STYLE: Any = {
     "legend.frameon": False,
     "legend.fontsize": 9,
 }
-SIZE = (4.6, 3.2)
+SIZE = (4.2, 3.2)
 
 Points = tuple[ArrayLike, ArrayLike]
 
@@ -57,7 +57,8 @@ def chart(
 def label(axes: Axes, x: str, y: str) -> None:
     axes.set(xlabel=x, ylabel=y)
     if len(axes.get_legend_handles_labels()[1]) > 1:
-        axes.legend()
+        # Above the plot, where its markers cannot be taken for data.
+        axes.figure.legend(loc="outside upper center", ncols=3, columnspacing=1, handletextpad=0.3)
 
 
 def whole_numbers(axes: Axes) -> None:

@@ -8,7 +8,7 @@ from dash_ray.comparison.predictions import SPLIT_NAMES, Predictions
 from dash_ray.comparison.scales import SCALES
 from dash_ray.reporting import charts, learning, quality, searching
 from dash_ray.reporting.mistakes import mistakes
-from dash_ray.reporting.of_run import settings, text
+from dash_ray.reporting.of_run import last_name, settings, subject, text
 from dash_ray.reporting.page import Block, Chart, Page, Table
 
 LEAD_COLOURS = {1: charts.COLOURS[2], -1: charts.COLOURS[5], 0: "#5a6678"}
@@ -17,9 +17,8 @@ SCORES_IN_A_CHART = 2
 
 def comparison_page(comparison: Comparison, images: int) -> Page:
     verdict, scored = comparison.verdict, comparison.scored
-    page = Page("Comparison", str(comparison.folder), verdict.headline, verdict.advice)
-    page.basis = f"{','.join(comparison.config.model)} on {comparison.config.data}: "
-    page.basis += comparison.basis
+    page = Page("Comparison", last_name(comparison.folder), verdict.headline, verdict.advice)
+    page.basis = f"{subject(comparison.config)}. {comparison.basis}"
     page.warnings = comparison.warnings
     if scored:
         page.add("The evidence", _evidence(comparison))
@@ -54,7 +53,11 @@ def _evidence(comparison: Comparison) -> list[Block]:
     headings = ["Method", *(SCALES[x].heading for x in shown), "Compute", "Members", "Epochs"]
     choice = comparison.verdict.choice
     marked = list(scored).index(choice) if choice else None
-    blocks: list[Block] = [Table("Means over the seeds", headings, rows, marked=marked)]
+    caption = "Higher accuracy is better, and lower for the other scores."
+    if choice:
+        ready = "/".join(scored[choice].first.folder.parts)
+        caption += f" To ship the marked method, give dash-ray export its run in {ready}."
+    blocks: list[Block] = [Table("Means over the seeds", headings, rows, caption, marked=marked)]
     if comparison.pairs:
         for start in range(0, len(judge_by), SCORES_IN_A_CHART):
             blocks.append(_intervals(comparison, judge_by[start : start + SCORES_IN_A_CHART]))
@@ -79,10 +82,13 @@ def _intervals(comparison: Comparison, scores: tuple[str, ...]) -> Chart:
             reach = scale.better * (max(map(abs, axes.get_xlim())) or 1)
             axes.set_yticks(range(len(pairs)), [x.title * (axes is panels[0]) for x in pairs])
             axes.set(xlim=(-reach, reach), ylim=(len(pairs) - 0.5, -0.5))
-            axes.set_xlabel(f"← worse      {scale.title}{', points' * scale.percent}      better →")
+            axes.set_title(scale.heading + ", points" * scale.percent, fontsize=10)
+            axes.set_title("← worse", loc="left", fontsize=9, color=LEAD_COLOURS[-1])
+            axes.set_title("better →", loc="right", fontsize=9, color=LEAD_COLOURS[1])
             axes.tick_params(axis="y", length=0)
             axes.locator_params("x", nbins=7)
             axes.spines["left"].set_visible(False)
+            axes.figure.get_layout_engine().set(wspace=0.06)  # type: ignore[union-attr, call-arg]
 
     caption = "A bar that crosses zero is grey: that difference may be chance."
     return charts.chart("Paired differences", draw, caption, len(scores), 0.7 + 0.36 * len(pairs))
@@ -123,8 +129,8 @@ def _add_runs(page: Page, comparison: Comparison, images: int) -> None:
     whose = f"Of {name}, with seed {run.config.seed}. Each run's folder can have its own report."
     page.add("Mistakes", [whose, *mistakes(page, run, Predictions.of(run), images)])
     alone = (
-        f"Means, each with a {100 * comparison.config.level:g}% interval of its own. These overlap "
-        "more than the paired ones, which cancel what the methods share: compare by those."
+        f"Means, each with a {100 * comparison.config.level:g}% interval of its own. Two of these "
+        "may overlap though the methods clearly differ: judge by the paired differences."
     )
     blocks = [Table("By method", *tables.scores(comparison), alone)]
     if comparison.pairs:

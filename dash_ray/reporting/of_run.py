@@ -1,11 +1,13 @@
 """The page of a run, much of which a search's page shows for its winner."""
 
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 from dash_ray.comparison.predictions import SPLIT_NAMES, Predictions
 from dash_ray.comparison.scales import SCALES
 from dash_ray.comparison.tables import amount
+from dash_ray.config.train import TrainConfig
 from dash_ray.errors import UserError
 from dash_ray.reporting import learning, quality
 from dash_ray.reporting.mistakes import mistakes
@@ -19,8 +21,8 @@ FROM_PREDICTIONS = "Reliability, accuracy against members, confusions and uncert
 
 def run_page(run: Run, images: int) -> Page:
     config, history = run.config, run.history
-    page = Page("Run", str(run.folder))
-    page.basis = f"{','.join(config.model)} on {config.data}, with seed {config.seed}."
+    page = Page("Run", last_name(run.folder))
+    page.basis = f"{subject(config)}, with seed {config.seed}."
     ensemble = f"{config.method} with {members(config.members)}"
     if not run.finished:
         page.headline = f"{ensemble} has trained {len(history)} of {config.epochs} epochs."
@@ -66,6 +68,14 @@ def add_run(page: Page, run: Run, images: int, whose: str = "") -> None:
     if run.finished and run.metrics:
         page.warnings += run.result["warnings"]
         page.add(f"Scores{whose}", [_scores(run.metrics)])
+
+
+def last_name(location: Folder | str) -> str:
+    return PurePosixPath(str(location).partition("?")[0]).name
+
+
+def subject(config: TrainConfig) -> str:
+    return f"Model {', '.join(config.model)} on {last_name(config.data)}"
 
 
 def members(count: int) -> str:

@@ -5,7 +5,15 @@ from collections import Counter
 from dash_ray.comparison.scales import SCALES
 from dash_ray.comparison.tables import amount
 from dash_ray.reporting import charts, learning, searching
-from dash_ray.reporting.of_run import accuracy_phrase, add_run, members, settings, text, tiles
+from dash_ray.reporting.of_run import (
+    accuracy_phrase,
+    add_run,
+    last_name,
+    members,
+    settings,
+    text,
+    tiles,
+)
 from dash_ray.reporting.page import Block, Page, Table
 from dash_ray.results.lock import holder
 from dash_ray.search.folder import BEST, Search
@@ -16,7 +24,7 @@ LISTED_FAILURES = 3
 
 
 def search_page(search: Search, images: int) -> Page:
-    page, winner = Page("Search", str(search.folder)), search.winner
+    page, winner = Page("Search", last_name(search.folder)), search.winner
     states = Counter(trial.state for trial in search.trials)
     tally = "".join(f", {count} {state}" for state, count in sorted(states.items()))
     page.basis = f"{len(search.trials)} of {search.config.trials} trials started{tally}."

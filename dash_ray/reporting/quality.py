@@ -16,6 +16,8 @@ from dash_ray.reporting import charts
 from dash_ray.reporting.page import Block
 
 MOST_ORDERS = 5
+SPARSE_PERCENT = 0.5
+"""A bin with fewer of the images is mostly noise, so the line passes it by."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ def _diagram(axes: Axes, runs: Mapping[str, Sequence[tuple[Tensor, Tensor]]]) ->
         bins = reliability_bins(*(torch.cat(parts) for parts in zip(*its, strict=True)))
         share, confidence, accuracy = (100 * x[bins.share > 0].numpy() for x in bins)
         error = fmean(expected_calibration_error(*each).item() for each in its)
-        (line,) = axes.plot(confidence, accuracy, linewidth=1.2, label=f"{name}: ECE {error:.1%}")
+        solid, text = share >= SPARSE_PERCENT, f"{name}: ECE {error:.1%}"
+        (line,) = axes.plot(confidence[solid], accuracy[solid], linewidth=1.2, label=text)
         axes.scatter(confidence, accuracy, s=4 + 3 * share, color=line.get_color(), alpha=0.7)
     axes.set(xlabel="Confidence, %", ylabel="Accuracy, %", xlim=(-2, 104), ylim=(-2, 106))
     axes.legend(loc="best")
