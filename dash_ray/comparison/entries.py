@@ -1,6 +1,7 @@
 """What each method of a comparison trains, checked against the data before any starts."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +12,10 @@ from dash_ray.config.train import TrainConfig
 from dash_ray.data.dataset import Dataset
 from dash_ray.engine import prepare
 from dash_ray.engine.job import network_spec
-from dash_ray.errors import UserError
+from dash_ray.errors import TrainingError, UserError
+from dash_ray.methods.base import Method
 from dash_ray.methods.catalog import create
+from dash_ray.methods.learner import Learner
 from dash_ray.models.catalog import build, multiply_adds
 from dash_ray.search.opening import examples
 
@@ -46,10 +49,20 @@ class Entry:
 
 def epoch_cost(config: TrainConfig, dataset: Dataset) -> float:
     """Multiply-adds for each training image, over all learners."""
-    method = create(config.resolved(), len(dataset.classes), steps_per_epoch=1)
+    config = config.resolved()
+    method = _method(config, dataset)
     specs = [method.network_spec(network_spec(config, dataset, i)) for i in range(config.learners)]
-    forward = {spec: multiply_adds(build(spec, download=False)) for spec in set(specs)}
+    networks = {spec: build(spec, download=False) for spec in set(specs)}
+    forward = {spec: multiply_adds(network) for spec, network in networks.items()}
+    with suppress(TrainingError):  # which the run itself reports
+        # Only then does DICE know what its discriminator adds to a step.
+        method.setup(Learner(0, networks[specs[0]], config))
     return method.passes * sum(forward[spec] for spec in specs)
+
+
+def _method(config: TrainConfig, dataset: Dataset) -> Method:
+    steps = max(1, len(dataset.train) // config.batch_size)
+    return create(config.resolved(), len(dataset.classes), steps)
 
 
 def enter(config: CompareConfig, dataset: Dataset) -> dict[str, Entry]:
@@ -58,13 +71,16 @@ def enter(config: CompareConfig, dataset: Dataset) -> dict[str, Entry]:
             f"{config.data} has no validation or test images to compare on. Raise val_fraction."
         )
     bases = {method: config.for_method(method) for method in config.methods}
-    costs = {method: epoch_cost(base, dataset) for method, base in bases.items()}
-    budget = config.epochs * costs[config.methods[0]] if config.match == "compute" else None
+    for base in bases.values():
+        _method(base, dataset)  # so that a user's class or options fail now, not hours in
+    first = bases[config.methods[0]]
+    budget = config.epochs * epoch_cost(first, dataset) if config.match == "compute" else None
     entries = {}
     for method, base in bases.items():
         entry = Entry(base, dataset, budget)
         if budget is not None:
-            _log_match(method, epochs := entry.config().epochs, epochs * costs[method] / budget)
+            epochs = entry.config().epochs
+            _log_match(method, epochs, epochs * epoch_cost(base, dataset) / budget)
         entries[method] = replace(entry, search=_search(config, entry)) if config.trials else entry
     _explain_unused(config, list(bases.values()), len(dataset.classes))
     return entries

@@ -8,14 +8,15 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from dash_ray.reporting.page import Chart, data_uri
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, then darker tones.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
-COLOURS += ("#332288", "#882255", "#999933", "#117733", "#661100", "#222222")
+COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]
+COLOURS += ["#332288", "#882255", "#999933", "#117733", "#661100", "#222222"]
 GREY = "#8a94a4"
 STYLE: Any = {
     "svg.fonttype": "none",
@@ -23,7 +24,7 @@ STYLE: Any = {
     "text.usetex": False,
     "font.size": 9.5,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Helvetica", "Arial"],
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": GREY,
@@ -33,8 +34,11 @@ STYLE: Any = {
     "grid.color": "#e8ecf2",
     "legend.frameon": False,
     "legend.fontsize": 9,
+    "legend.columnspacing": 1,
+    "legend.handletextpad": 0.3,
 }
 SIZE = (4.2, 3.2)
+LEGEND_LETTERS = 56
 
 Points = tuple[ArrayLike, ArrayLike]
 
@@ -56,9 +60,10 @@ def chart(
 
 def label(axes: Axes, x: str, y: str) -> None:
     axes.set(xlabel=x, ylabel=y)
-    if len(axes.get_legend_handles_labels()[1]) > 1:
+    if len(names := axes.get_legend_handles_labels()[1]) > 1:
+        columns = max(1, LEGEND_LETTERS // (max(map(len, names)) + 4))
         # Above the plot, where its markers cannot be taken for data.
-        axes.figure.legend(loc="outside upper center", ncols=3, columnspacing=1, handletextpad=0.3)
+        axes.figure.legend(loc="outside upper center", ncols=columns)
 
 
 def whole_numbers(axes: Axes) -> None:
@@ -93,7 +98,7 @@ def dots(
 ) -> Chart:
     def draw(axes: Axes) -> None:
         for name, (xs, ys) in series.items():
-            axes.scatter(xs, ys, s=42, alpha=0.8, edgecolors="white", linewidths=0.6, label=name)
+            axes.scatter(xs, ys, s=42, edgecolors="white", linewidths=0.6, label=name)
         if from_zero:
             axes.set_xlim(0, 1.08 * axes.get_xlim()[1])
         axes.locator_params("x", nbins=6)

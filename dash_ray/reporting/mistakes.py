@@ -59,11 +59,11 @@ def _confusions(found: Predictions, classes: Sequence[str]) -> list[Block]:
         shown = list(involved)[:MATRIX_CLASSES]
         caption += f" Of {len(classes):,} classes, the {len(shown)} in the commonest confusions."
     matrix = [[counts[label, choice] for choice in shown] for label in shown]
-    headings = ["Label", "Taken for", "Images", "Of its class"]
+    names, headings = [classes[k] for k in shown], ["Label", "Taken for", "Images", "Of its class"]
     return [
         Table("Commonest confusions", headings, commonest, wide=False),
         Table("Weakest classes", ["Class", "Images", "Recall", "Precision"], weakest, wide=False),
-        Matrix("Confusion matrix", [classes[k] for k in shown], matrix, caption),
+        Matrix("Confusion matrix", names, matrix, [scores[k].images for k in shown], caption),
     ]
 
 

@@ -56,7 +56,7 @@ def _evidence(comparison: Comparison) -> list[Block]:
     caption = "Higher accuracy is better, and lower for the other scores."
     if choice:
         ready = "/".join(scored[choice].first.folder.parts)
-        caption += f" To ship the marked method, give dash-ray export its run in {ready}."
+        caption += f" A run of the marked method is ready for dash-ray export in {ready}."
     blocks: list[Block] = [Table("Means over the seeds", headings, rows, caption, marked=marked)]
     if comparison.pairs:
         for start in range(0, len(judge_by), SCORES_IN_A_CHART):

@@ -66,7 +66,8 @@ def add_run(page: Page, run: Run, images: int, whose: str = "") -> None:
         page.add(f"Calibration{whose}", quality.reliability(kept))
         page.add(f"Mistakes{whose}", mistakes(page, run, found, images))
     if run.finished and run.metrics:
-        page.warnings += run.result["warnings"]
+        if warnings := run.result["warnings"]:
+            page.warnings.append("\n".join(warnings))
         page.add(f"Scores{whose}", [_scores(run.metrics)])
 
 

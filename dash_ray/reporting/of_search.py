@@ -47,7 +47,7 @@ def search_page(search: Search, images: int) -> Page:
         page.lead = ", ".join(f"{key} {text(value)}" for key, value in winner.values.items())
         page.basis += f" The winner has {search.rule}."
         if "test" not in run.metrics:
-            page.basis += " Having been chosen by them, its validation scores flatter it."
+            page.basis += " Its validation scores flatter it, as they chose it."
         spent = sum(trial.cost.get("tflops", 0) for trial in search.trials)
         page.tiles = [*tiles(run.metrics), ("TFLOP of all trials", amount(spent))]
         again = f"Train the winner again: dash-ray train --config {search.folder / BEST}"
@@ -74,7 +74,7 @@ def _leaders(search: Search, winner: Trial) -> Table:
     ]
     headings = ["Rank", "Trial", *(SCALES[x].heading for x in scores), "Members", "TFLOP"]
     marked = [trial for _, trial in shown].index(winner)
-    caption = "The winner is marked. A dash means that the setting has no effect in that trial."
+    caption = "The winner is marked. A setting shown as “-” has no effect in that trial."
     return Table("By validation score", headings + searched, rows, caption, marked=marked)
 
 

@@ -36,6 +36,8 @@ class Matrix:
     title: str
     names: Sequence[str]
     counts: Sequence[Sequence[int]]
+    totals: Sequence[int]
+    """Each row's images, with those in columns that are not shown."""
     caption: str = ""
 
 

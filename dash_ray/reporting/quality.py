@@ -87,7 +87,8 @@ def reliability(runs: Mapping[str, Sequence[Quality]]) -> list[Block]:
 def _diagram(axes: Axes, runs: Mapping[str, Sequence[tuple[Tensor, Tensor]]]) -> None:
     axes.plot([0, 100], [0, 100], color=charts.GREY, linestyle="--", linewidth=1)
     for name, its in runs.items():
-        bins = reliability_bins(*(torch.cat(parts) for parts in zip(*its, strict=True)))
+        confidence_N, correct_N = (torch.cat(parts) for parts in zip(*its, strict=True))
+        bins = reliability_bins(confidence_N, correct_N)
         share, confidence, accuracy = (100 * x[bins.share > 0].numpy() for x in bins)
         error = fmean(expected_calibration_error(*each).item() for each in its)
         solid, text = share >= SPARSE_PERCENT, f"{name}: ECE {error:.1%}"

@@ -1,5 +1,7 @@
 """How a search went, and which settings mattered."""
 
+import warnings
+
 import numpy as np
 from matplotlib.axes import Axes
 from optuna.importance import get_param_importances
@@ -26,7 +28,7 @@ def history(search: Search, title: str = "Search history") -> list[Block]:
     def draw(axes: Axes) -> None:
         numbers, values = points("complete")
         best = scale.better * np.maximum.accumulate(scale.better * values)
-        axes.step(numbers, best, where="post", color=charts.COLOURS[2], label="best so far")
+        axes.step(numbers, best, where="post", color=charts.COLOURS[2], label="best yet")
         axes.scatter(numbers, values, s=18, alpha=0.7, linewidths=0, label="complete")
         if (pruned := points("pruned"))[0]:
             axes.scatter(*pruned, s=14, marker="x", color=charts.GREY, label="pruned")
@@ -38,7 +40,7 @@ def history(search: Search, title: str = "Search history") -> list[Block]:
         charts.whole_numbers(axes)
         charts.label(axes, "Trial", f"Validation {scale.title}{', %' * scale.percent}")
 
-    caption = "A line that still improves at the right suggests more trials."
+    caption = "A pruned trial shows its last score. A line still improving calls for more trials."
     return [charts.chart(title, draw, caption)]
 
 
@@ -47,11 +49,24 @@ def importance(page: Page, search: Search, title: str = "Parameter importance") 
         needs = f"it takes {FEWEST_FOR_IMPORTANCE} complete trials, and the search has {complete}"
         page.left_out.append(f"{title}: {needs}.")
         return []
+    study = search.study()
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Some regimes")  # an option that one trial has
+            # Where trials tie, Optuna warns and returns equal shares, which would mislead.
+            warnings.filterwarnings("error", ".*importances will be equal")
+            found = get_param_importances(study)
+    except UserWarning:
+        page.left_out.append(f"{title}: too many trials have the same score.")
+        return []
     shares: dict[str, float] = {}
-    for parameter, share in get_param_importances(search.study()).items():
+    for parameter, share in found.items():
         # A setting with several options is several parameters to Optuna, such as "rho1: range 0".
         setting = parameter.partition(":")[0]
         shares[setting] = shares.get(setting, 0) + 100 * share
     ordered = dict(sorted(shares.items(), key=lambda item: -item[1]))
-    caption = f"Optuna's estimate from {complete} complete trials, for the ranges searched."
+    caption = (
+        f"Optuna's estimate of what sets the best of {complete} complete trials apart. A setting "
+        "that nearly all of them share scores low, even if it matters."
+    )
     return [charts.bars(title, ordered, "Importance, %", caption)]

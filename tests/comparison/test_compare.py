@@ -4,8 +4,11 @@ import shutil
 import pytest
 
 from dash_ray.compare import COMMAND, show
+from dash_ray.comparison.entries import epoch_cost
 from dash_ray.comparison.folder import Comparison
 from dash_ray.config.compare import CompareConfig
+from dash_ray.config.methods import METHODS
+from dash_ray.engine.prepare import open_data
 from dash_ray.errors import UserError
 from dash_ray.status import status
 from tests.comparison.samples import FRAGILE, TINY, stopping_after, tiny_comparison
@@ -112,6 +115,14 @@ def test_matched_compute_spends_the_same(tmp_path):
     assert [x.first.config.epochs for x in found.methods.values()] == [2, 1, 4]
     spent = [x.cost("tflops") for x in found.methods.values()]
     assert spent == pytest.approx([spent[0]] * 3)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_cost_that_is_matched_is_the_one_that_a_run_records(tmp_path, method):
+    run = tiny_run(tmp_path, **TINY | {"batch_size": 15}, method=method)
+    dataset = open_data(run.config)
+    flops = 2 * epoch_cost(run.config, dataset) * len(dataset.train)
+    assert flops / 1e12 == pytest.approx(run.result["tflops"])
 
 
 def test_tuning_is_equal_resumes_and_hands_each_winner_to_every_seed(tmp_path):

@@ -119,6 +119,21 @@ def test_a_search_is_reported_while_it_runs(tmp_path, trials, headline):
     assert pages[0].left_out
 
 
+def test_tied_trials_give_no_importance(search):
+    tied = Search.open(search)
+    for trial in tied.trials:
+        trial.scores["cal_nll"] = 1.0
+    assert "too many trials have the same score" in left_out(search_page(tied, images=0))
+
+
+def test_an_option_that_one_trial_has_leaves_the_importance_in(search):
+    lopsided = Search.open(search)
+    for trial in lopsided.trials:
+        trial.params |= {"form": "'combined'", "gamma_c": "'adaptive'", "rho2": 1.0}
+    lopsided.trials[0].params |= {"gamma_c": "range 1", "gamma_c: range 1": 0.1}
+    assert "Parameter importance" in blocks(search_page(lopsided, images=0))
+
+
 def test_a_leader_whose_files_have_just_gone_is_still_named(search, tmp_path):
     copy = Search.open(shutil.copytree(search, tmp_path / "search"))
     copy.run(copy.winner).folder.delete("logits.safetensors")
