@@ -3,7 +3,6 @@
 FROM python:3.11-bookworm
 COPY requirements.txt /opt/dash-ray/
 RUN pip install --no-cache-dir -r /opt/dash-ray/requirements.txt
-COPY announce.py /opt/dash-ray/
 # GKE mounts the GPU driver in /usr/local/nvidia.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 NVIDIA_DRIVER_CAPABILITIES=compute,utility
 RUN useradd --create-home --uid 1000 ray

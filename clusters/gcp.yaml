@@ -70,7 +70,6 @@ head_start_ray_commands:
     RAY_enable_autoscaler_v2=1 RAY_USAGE_STATS_REPORT_URL=
     ray start --head --port=6379 --num-cpus=0 --num-gpus=0 --dashboard-host=127.0.0.1
     --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
-  - python ~/dash-ray/announce.py --file ~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - >-

@@ -45,21 +45,6 @@ spec:
               limits: {memory: 24Gi}
             env:
               - {name: RAY_USAGE_STATS_REPORT_URL, value: ""} # or Ray reports that reports are off
-              - name: CLUSTER
-                valueFrom: {fieldRef: {fieldPath: "metadata.labels['ray.io/cluster']"}}
-              - name: NAMESPACE
-                valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            lifecycle:
-              postStart:
-                exec:
-                  command:
-                    - bash
-                    - -c
-                    # Ray is starting meanwhile. If every try fails, so does the pod, with the cause.
-                    - >-
-                      for try in 1 2 3 4 5; do
-                      python /opt/dash-ray/announce.py --kuberay "$CLUSTER" "$NAMESPACE" && exit;
-                      sleep 5; done; exit 1
 
   workerGroupSpecs:
     - groupName: gpu

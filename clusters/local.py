@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import yaml
 
 LOOPBACK = "127.0.0.1"
@@ -41,7 +42,6 @@ def free_port(port: str) -> int:
 
 
 def serve(flags: argparse.Namespace, scratch: Path) -> None:
-    from announce import announce
     from ray._private.node import Node
     from ray._private.parameter import RayParams
     from ray.autoscaler._private.auth_token import load_or_create_cluster_token
@@ -82,7 +82,6 @@ def serve(flags: argparse.Namespace, scratch: Path) -> None:
     )
     head = Head(parameters, head=True, shutdown_at_exit=False)
     logging.getLogger("ray.autoscaler").setLevel(logging.ERROR)  # it warns of its own defaults
-    announce(config, head.gcs_address)
     print(f"Ready: jobs at http://{head.webui_url}, Ray at {head.gcs_address}", flush=True)
     while not (dead := head.dead_processes()):
         time.sleep(1)
@@ -90,9 +89,6 @@ def serve(flags: argparse.Namespace, scratch: Path) -> None:
 
 
 def end_descendants() -> None:
-    import ray  # noqa: F401, I001 (it puts its own psutil on the path)
-    import psutil
-
     # Freeze them first, or the autoscaler could start a node that is not on the list.
     for action in (psutil.Process.suspend, psutil.Process.kill):
         processes = psutil.Process().children(recursive=True)

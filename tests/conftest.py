@@ -3,6 +3,8 @@ import os
 import pytest
 import torch
 
+from dash_ray.engine.local import run_locally
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
@@ -21,3 +23,11 @@ def pytest_configure():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """Commands carry out their plans in this process."""
+    monkeypatch.setattr(
+        "dash_ray.cluster.launch.launch", lambda plan, *_, **__: run_locally(plan, "cpu")
+    )

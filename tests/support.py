@@ -1,6 +1,8 @@
 """Small real runs, for tests of every part."""
 
+import numpy as np
 import torch
+from PIL import Image
 
 from dash_ray.config.train import TrainConfig
 from dash_ray.engine import prepare
@@ -24,6 +26,19 @@ def tiny_config(**settings):
 def tiny_run(out, **settings):
     """A finished run on 200 digits, without Ray."""
     return train_locally(tiny_config(out=out, **settings))
+
+
+def class_folders(root):
+    """Three classes of noisy 8 px images, with train/ and test/ folders."""
+    random = np.random.default_rng(0)
+    for split, count in {"train": 8, "test": 3}.items():
+        for channel, name in enumerate(["red", "green", "blue"]):
+            (root / split / name).mkdir(parents=True)
+            for number in range(count):
+                pixels = random.integers(128, size=(8, 8, 3), dtype=np.uint8)
+                pixels[..., channel] += 100
+                Image.fromarray(pixels).save(root / split / name / f"{number}.png")
+    return root
 
 
 def tiny_job(out, **settings):

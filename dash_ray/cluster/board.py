@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from dash_ray.engine.job import Job, Report
 from dash_ray.errors import Diverged, TrainingError, UserError
 
-MAX_LOSSES = 4
+MAX_LOSSES = 3
 """In a row, without an epoch between them. Beyond that the job itself is the likely cause."""
 NOTICE_SECONDS = 30.0
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from dash_ray.errors import UserError
 
 DEFAULT_PARALLEL = 8
-UNLIMITED_NODES = 10_000
 
 Node = Mapping[str, float]
 
@@ -68,24 +67,3 @@ class Capacity:
             return {"GPU": 1}
         sharing = math.ceil(group_size / self.slots)
         return {"CPU": math.floor(self.threads / sharing * 10_000) / 10_000}
-
-
-def possible_nodes() -> list[Node]:
-    """The resources of every node at the cluster's largest."""
-    import ray
-    from ray._private.state import state
-
-    living = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    autoscaling = state.get_cluster_config()
-    groups = autoscaling.node_group_configs if autoscaling else []
-    possible = [
-        dict(group.resources)
-        for group in groups
-        for _ in range(UNLIMITED_NODES if group.max_count < 0 else group.max_count)
-    ]
-    head = [node for node in living if "node:__internal_head__" in node]
-    return max(living, possible + head, key=_size)
-
-
-def _size(nodes: Sequence[Node]) -> tuple[float, float]:
-    return sum(node.get("GPU", 0) for node in nodes), sum(node.get("CPU", 0) for node in nodes)

@@ -7,6 +7,8 @@ from typing import Any
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.backend import Backend, BackendConfig
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.callback import ControllerCallback
 from ray.train.v2._internal.execution.controller.state import RestartingState
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
@@ -33,7 +35,7 @@ class Group:
         environment: dict[str, str],
     ) -> None:
         self.number, self.size, self._board = number, size, board
-        trainer = DataParallelTrainer(
+        trainer = _LeanTrainer(
             partial(_serve, board, number, capacity.on_gpu, capacity.threads),
             backend_config=_OwnCollectives(),
             scaling_config=ScalingConfig(
@@ -66,6 +68,14 @@ def _serve(board: Any, group: int, on_gpu: bool, threads: int) -> None:
     from dash_ray.cluster.serving import Server
 
     Server(board, group, on_gpu, threads).serve()
+
+
+class _LeanTrainer(DataParallelTrainer):
+    """Without two actors a group: one for Ray Data, and one that would outlive a killed job."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        unwanted = DatasetsCallback | PlacementGroupCleanerCallback
+        return [x for x in super()._create_default_callbacks() if not isinstance(x, unwanted)]
 
 
 class _Backend(Backend):

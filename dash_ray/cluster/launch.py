@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable
 
-from dash_ray.cluster.capacity import Capacity, possible_nodes
+from dash_ray.cluster.capacity import Capacity
 from dash_ray.cluster.runtime import connected
 from dash_ray.config.train import RunSettings
 from dash_ray.engine.job import Plan
@@ -25,10 +25,12 @@ def launch(
     """`learners` is the most that a job has. A plan of one job has no use for Ray Tune."""
     deadline = time.monotonic() + 3600 * (settings.max_hours or math.inf)
     with connected() as environment:
+        # Only now, as Ray reads its settings when it is imported.
+        from dash_ray.cluster.nodes import possible_nodes
+        from dash_ray.cluster.pool import Pool
+
         nodes = possible_nodes()
         capacity = Capacity.of(nodes, settings.device, settings.workers, parallel, learners)
-        from dash_ray.cluster.pool import Pool  # only now that Ray is set up
-
         pool = Pool(capacity, environment, settings.wait_minutes, deadline, watch)
         try:
             if tuned:

@@ -18,6 +18,7 @@ OBJECT_STORE_BYTES = 2**28  # only orders and scores pass through it
 
 # Ray Train and Ray Tune take these from the driver's environment alone.
 LIBRARY_SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new output cannot be silenced
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     # A controller hears no order to stop while it waits for nodes. It tries again for ever.
@@ -39,6 +40,7 @@ def private_settings(home: str) -> dict[str, str]:
     return {
         "HOME": home,
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",  # or Ray may report that reports are off
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),

@@ -59,9 +59,13 @@ class Space:
     @classmethod
     def parse(cls, values: Mapping[str, Any], base: TrainConfig) -> "Space":
         options = {key: _options(key, value) for key, value in values.items()}
-        space = cls(base, {key: options[key] for key in _sampling_order(options)})
-        space.probes()
-        return space
+        ordered = {key: options[key] for key in _sampling_order(options)}
+        try:
+            for key, its_options in ordered.items():
+                _check_values(key, its_options, base)
+        except UserError as error:
+            raise UserError(f"In the search space, {error}") from None
+        return cls(base, ordered)
 
     def dump(self) -> dict[str, Any]:
         return {
@@ -73,13 +77,7 @@ class Space:
         """A config for each constant and each end of a range, as far as it suits the base."""
         configs = []
         for key, options in self.options.items():
-            for value in _extremes(options):
-                try:
-                    value = _checked(key, value)
-                except UserError as error:
-                    raise UserError(f"In the search space, {error}") from None
-                if config := self._with({key: value}):
-                    configs.append(config)
+            configs += filter(None, (self._with({key: value}) for value in _extremes(options)))
         return configs
 
     def sample(self, chooser: Chooser, classes: int) -> dict[str, Any] | None:
@@ -154,6 +152,16 @@ def _options(key: str, value: Any) -> list[Any]:
         return [Range.parse(x) if isinstance(x, dict) else x for x in listed]
     except UserError as error:
         raise UserError(f"In the search space, {key}: {error}") from None
+
+
+def _check_values(key: str, options: Sequence[Any], base: TrainConfig) -> None:
+    for value in _extremes(options):
+        _checked(key, value)
+    for option in (x for x in options if isinstance(x, Range)):
+        for other, value in option.when.items():
+            _checked(other, value)
+        if option.times and type(getattr(base.resolved(), option.times)) not in (int, float):
+            raise UserError(f"{option.times} is not a number, so {key} cannot be a multiple of it.")
 
 
 def _extremes(options: Sequence[Any]) -> Iterator[Any]:

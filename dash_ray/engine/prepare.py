@@ -30,7 +30,9 @@ def out_folder(out: str | None, command: str, settings: Mapping[str, Any]) -> Fo
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
         out = f"runs/{command}-{digest[:8]}"
     if in_job_folder() and not is_uri(out):
-        return Folder.at(Path.home() / Path(out).expanduser())
+        path = Path.cwd() / Path(out).expanduser()
+        if path.is_relative_to(Path.cwd()):
+            return Folder.at(Path.home() / path.relative_to(Path.cwd()))
     return Folder.at(out)
 
 

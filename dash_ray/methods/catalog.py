@@ -3,11 +3,11 @@
 from dash_ray.config.train import TrainConfig
 from dash_ray.errors import UserError
 from dash_ray.methods.base import Method
-from dash_ray.models.external import _import_factory
+from dash_ray.models.external import import_factory
 
 
 def create(config: TrainConfig, classes: int, steps_per_epoch: int) -> Method:
-    kind = _import_factory(config.info.implementation)
+    kind = import_factory(config.info.implementation)
     if not (isinstance(kind, type) and issubclass(kind, Method)):
         raise UserError(f"{config.method} must be a subclass of dash_ray.methods.base.Method.")
     return kind(config, classes, steps_per_epoch)

@@ -68,7 +68,7 @@ def from_torchvision(name: str, spec: NetworkSpec, fetch: bool) -> Architecture:
 
 
 def from_factory(spec: NetworkSpec, fetch: bool) -> Architecture:
-    factory = _import_factory(spec.name)
+    factory = import_factory(spec.name)
     accepted = inspect.signature(factory).parameters
     # This also keeps a stored spec from calling just any function.
     if "classes" not in accepted:
@@ -97,7 +97,7 @@ def from_factory(spec: NetworkSpec, fetch: bool) -> Architecture:
     return Architecture(model, spec.classes, head=nn.Identity(), preprocess=preprocess)
 
 
-def _import_factory(name: str) -> Callable[..., Any]:
+def import_factory(name: str) -> Callable[..., Any]:
     module_name, _, attribute = name.partition(":")
     # `python -m dash_ray.train` sees the current folder, so `dash-ray train` should too.
     if os.getcwd() not in sys.path:

@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import io
 import logging
 import signal
 import sys
@@ -28,6 +29,8 @@ class Command(Generic[Result]):
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         _log_to_screen()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # class names may not fit a job's locale
+            sys.stdout.reconfigure(errors="backslashreplace")
         # `ray job stop` and schedulers end a job as Ctrl-C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:

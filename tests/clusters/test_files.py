@@ -17,7 +17,7 @@ from ray.autoscaler._private.kuberay.autoscaling_config import (
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.scripts.scripts import start as ray_start
 
-from clusters.announce import describe
+from dash_ray.cluster.nodes import MOST_NODES, possible_workers
 
 ROOT = Path(__file__).parents[2]
 CLUSTERS = ROOT / "clusters"
@@ -77,9 +77,9 @@ def test_ray_accepts_a_cluster_with_an_idle_head_that_grows_from_zero(name):
 @pytest.mark.parametrize(
     ("name", "cpus", "gpus"), [("aws", 64, 8), ("gcp", 64, 8), ("kuberay", 48, 8), ("local", 4, 0)]
 )
-def test_the_announced_size(name, cpus, gpus):
-    most = describe(config(name)).max_resources
-    assert (most["CPU"], most.get("GPU", 0)) == (cpus, gpus)
+def test_how_far_each_cluster_grows(name, cpus, gpus):
+    workers = possible_workers(config(name))
+    assert [sum(node.get(kind, 0) for node in workers) for kind in ("CPU", "GPU")] == [cpus, gpus]
 
 
 def test_the_overall_limit_bounds_mixed_node_types():
@@ -87,19 +87,14 @@ def test_the_overall_limit_bounds_mixed_node_types():
     kinds = cluster["available_node_types"]
     kinds["head"]["resources"] = {"CPU": 2}
     kinds["large"] = {"resources": {"CPU": 4, "GPU": 4}, "max_workers": 1, "node_config": {}}
-    announced = describe(cluster)
-    counts = {each.name: (each.min_count, each.max_count) for each in announced.node_group_configs}
-    assert counts == {"head": (0, 0), "gpu": (0, 3), "large": (0, 1)}
-    assert dict(announced.max_resources) == {"CPU": 3 * 8, "GPU": 4 + 2 * 1}
+    assert [node["GPU"] for node in possible_workers(prepare_config(cluster))] == [4, 1, 1]
 
 
-def test_kuberays_default_limit_is_announced_as_none():
+def test_kuberays_default_limit_is_no_limit():
     cluster = documents("kuberay")[-1]
     cluster["metadata"]["namespace"] = "default"
     cluster["spec"]["workerGroupSpecs"][0]["maxReplicas"] = 2147483647
-    announced = describe(_derive_autoscaling_config_from_ray_cr(cluster))
-    assert [group.max_count for group in announced.node_group_configs] == [0, -1]
-    assert not announced.max_resources
+    assert len(possible_workers(_derive_autoscaling_config_from_ray_cr(cluster))) == MOST_NODES
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
@@ -114,13 +109,12 @@ def test_a_launched_cluster_is_private(cloud):
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
-def test_nodes_install_only_the_pins_and_the_head_announces(cloud):
+def test_nodes_install_only_the_pins(cloud):
     cluster = config(cloud)
     ((remote, local),) = cluster["file_mounts"].items()
     assert ROOT / local == CLUSTERS
     install = [f"bash {remote}/install.sh"]
     assert cluster["head_setup_commands"] == cluster["worker_setup_commands"] == install
-    assert f"{remote}/announce.py" in cluster["head_start_ray_commands"][-1]
 
 
 def test_pins_agree_with_pyproject():

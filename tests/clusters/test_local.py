@@ -7,16 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 import requests
 
 COMMAND = [sys.executable, str(Path(__file__).parents[2] / "clusters" / "local.py")]
-READ_LIMITS = """
-import sys, ray
-from ray._private.state import state
-state._initialize_global_state(ray._raylet.GcsClientOptions.create(sys.argv[1], None, True, False))
-print(state.get_max_resources_from_cluster_config())
-"""
 
 
 def test_a_taken_port_is_refused():
@@ -41,22 +36,15 @@ def cluster():
 
 
 @pytest.mark.ray
-def test_the_cluster_is_private_knows_its_size_and_leaves_nothing(cluster):
-    import ray  # noqa: F401, I001 (it puts its own psutil on the path)
-    import psutil
-
+def test_the_cluster_is_private_and_leaves_nothing(cluster):
     process, environment = cluster
     ready = next(line for line in process.stdout if line.startswith("Ready"))
-    jobs, address = re.fullmatch(r"Ready: jobs at (\S+), Ray at (\S+)\n", ready).groups()
+    jobs = re.fullmatch(r"Ready: jobs at (\S+), Ray at \S+\n", ready)[1]
     session = requests.Session()
     session.trust_env = False  # no proxy
     token = {"Authorization": f"Bearer {environment['RAY_AUTH_TOKEN']}"}
     assert session.get(f"{jobs}/api/jobs/", timeout=30).status_code == 401
     assert session.get(f"{jobs}/api/jobs/", headers=token, timeout=30).status_code == 200
-    limits = subprocess.check_output(
-        [sys.executable, "-c", READ_LIMITS, address], env=environment, text=True, timeout=60
-    )
-    assert limits.splitlines()[-1] == "{'CPU': 4}"
 
     started = psutil.Process(process.pid).children(recursive=True)
     sockets = [each for child in started for each in child.net_connections()]

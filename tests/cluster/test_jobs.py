@@ -1,0 +1,60 @@
+"""Commands as users run them, on the shared cluster."""
+
+import json
+import re
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import yaml
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.metadata import (
+    SESSION_START_INFO_TAG,
+    parse_session_start_info_plugin_data,
+)
+
+from dash_ray.search.folder import Search
+from tests.processes import command, submit
+from tests.support import class_folders
+
+
+def test_a_submitted_search_on_a_cluster_that_fits_one_trial(cluster, tmp_path):
+    class_folders(tmp_path / "photos")
+    flags = "--data", "./photos", "--val-fraction", 0.4, "--trials", 3, "--epochs", 2
+    with submit("tune", *flags, "--workers", 2, env=cluster, working_dir=tmp_path) as job:
+        output = job.finish()
+    out = Path(re.search(r"Results: (\S+)", output)[1])
+    assert out.parent == Path(cluster["HOME"], "runs")
+    rows = pq.read_table(out / "trials.parquet").to_pylist()
+    assert [row["state"] for row in rows] == ["complete"] * 3
+    search = Search.open(out)
+    assert yaml.safe_load((out / "best.yaml").read_text())["rho1"] == search.winner.values["rho1"]
+    assert set(json.loads((out / "result.json").read_text())["metrics"]) == {"val", "test"}
+    for trial, row in zip(search.trials, rows, strict=True):
+        assert ("test" in search.run(trial).metrics) == (trial is search.winner)
+        events = EventAccumulator(str(search.run(trial).folder)).Reload()
+        assert events.Tensors("val/cal_nll")[-1].step == 2
+        content = events.SummaryMetadata(SESSION_START_INFO_TAG).plugin_data.content
+        shown = parse_session_start_info_plugin_data(content).hparams
+        assert set(shown) == set(trial.values)
+        assert shown["rho1"].number_value == row["rho1"]
+
+
+def test_a_gpu_on_a_fixed_cpu_cluster_is_refused(cluster, tmp_path):
+    with command("train", "--device", "cuda", "--out", tmp_path, env=cluster) as train:
+        assert "no GPU and can add none" in train.finish(1)
+
+
+def test_a_comparison_runs_side_by_side(cluster, tmp_path):
+    flags = "--methods", "sgd,dash", "--seeds", 2, "--members", 2, "--epochs", 1, "--workers", 1
+    with command("compare", *flags, "--max-images", 200, "--out", tmp_path, env=cluster) as compare:
+        compare.finish()
+    results = [json.loads(path.read_text()) for path in tmp_path.glob("*/**/result.json")]
+    assert sorted(result["method"] for result in results) == ["dash", "dash", "sgd", "sgd"]
+    assert len({result["learners"][0]["pid"] for result in results}) == 2
+
+
+def test_max_hours_stops_a_search_in_good_order(cluster, tmp_path):
+    flags = "--epochs", 5000, "--workers", 1, "--parallel", 1, "--max-hours", 0.003
+    with command("tune", *flags, "--out", tmp_path, env=cluster) as tune:
+        assert "Stopped at max_hours" in tune.finish()
+    assert [trial.state for trial in Search.open(tmp_path).trials] == ["running"]

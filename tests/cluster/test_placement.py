@@ -1,0 +1,52 @@
+import math
+
+import pytest
+
+from dash_ray.cluster.capacity import Capacity
+from dash_ray.cluster.runtime import connected, environment
+from dash_ray.engine.single import SingleRun
+from dash_ray.results.run import Run
+from tests.methods.variants import VARIANTS
+from tests.support import advance, assert_states_agree, saved_state, tiny_job
+
+
+@pytest.fixture(scope="module")
+def train_on(cluster):
+    """Trains on the first so many workers of one living group of three."""
+    with environment({k: v for k, v in cluster.items() if k.startswith("RAY_")}), connected():
+        import ray
+
+        from dash_ray.cluster.board import Order
+        from dash_ray.cluster.pool import Pool
+
+        pool = Pool(Capacity.of([{"CPU": 2}], "cpu", 3, 1, 3), {}, 5, math.inf, lambda *_: None)
+
+        def train(job, workers):
+            plan, group = SingleRun(job), pool.lease(job)
+            ray.get(pool.board.assign.remote(group.number, Order(job, workers)))
+            while pool.settle(plan, group, ray.get(pool.board.advance.remote(group.number))):
+                pass
+            return Run(job.run)
+
+        yield train
+        pool.shut_down()
+
+
+def test_each_learner_has_its_own_worker(train_on, tmp_path):
+    learners = train_on(tiny_job(tmp_path), 3).result["learners"]
+    assert len({learner["pid"] for learner in learners}) == 3
+
+
+@pytest.mark.parametrize("settings", VARIANTS.values(), ids=VARIANTS)
+def test_three_learners_agree_on_any_number_of_workers(train_on, tmp_path, settings):
+    settings = {"members": 3, "max_images": 150, **settings}
+    alone = tiny_job(tmp_path / "alone", **settings)
+    advance(alone, 2)
+    learners = alone.config.learners
+    for workers in range(1, learners + 1):
+        run = train_on(tiny_job(tmp_path / str(workers), **settings), workers)
+        assert len({learner["pid"] for learner in run.result["learners"]}) == workers
+        assert_states_agree(
+            saved_state(run.folder, learners), saved_state(alone.run, learners), 1e-5
+        )
+        assert run.metrics["val"] == pytest.approx(Run(alone.run).metrics["val"], abs=1e-4)
