@@ -69,7 +69,9 @@ def main() -> None:
     parser.add_argument("--data", required=True, help="Fashion-MNIST's IDX files")
     parser.add_argument("--out", default="runs/pruning")
     parser.add_argument("--trials", type=int, default=30)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=[3, 4, 5], help="0 to 2 chose the rule"
+    )
     flags = parser.parse_args()
     rows, bests = [], []
     for seed in flags.seeds:

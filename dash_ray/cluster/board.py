@@ -60,8 +60,9 @@ class Crew:
         return outcomes[0]
 
     def disband(self) -> None:
-        for queue in (*self.orders, self.replies):
-            queue.put_nowait(None)
+        for orders in self.orders:
+            orders.put_nowait(None)
+        self.replies.put_nowait(None)
 
 
 def ends_crew(outcome: Outcome) -> bool:
@@ -122,10 +123,12 @@ class Board:
         line = self._lines[group]
         line.error = line.error or error
         line.replace_crew(None)
-        controller, line.controller = line.controller, None
-        if controller is not None:
+        if line.controller is not None:
             # Unlike a kill, this also withdraws the group's request to the autoscaler.
-            controller.abort.remote()
+            line.controller.abort.remote()
+
+    async def controller(self, group: int) -> Any:
+        return self._lines[group].controller
 
     async def news(self) -> list[Note | Progress]:
         first = await self._news.get()
@@ -134,10 +137,10 @@ class Board:
     # For workers and their controllers.
 
     async def adopt(self, group: int, controller: Any) -> None:
-        line = self._lines[group]
-        line.controller = controller
-        if line.error is not None:
-            await self.close(group, line.error)
+        self._lines[group].controller = controller
+
+    async def is_closed(self, group: int) -> bool:
+        return self._lines[group].error is not None
 
     async def tell(self, item: Note | Progress) -> None:
         self._news.put_nowait(item)

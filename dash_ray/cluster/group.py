@@ -5,23 +5,17 @@ from functools import partial
 from typing import Any
 
 import ray
-from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.callback import ControllerCallback
 from ray.train.v2._internal.execution.controller.state import RestartingState
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from dash_ray.cluster.capacity import Capacity
+from dash_ray.engine.job import KEEP_FREED_MEMORY
 from dash_ray.errors import UserError
-
-# Left alone, glibc hands each large tensor back to the system, which must zero it again.
-KEEP_FREED_MEMORY = {
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**34),
-}
 
 
 class Group:
@@ -51,8 +45,16 @@ class Group:
                 callbacks=[_Informant(board, number)],
             ),
         )
-        self.thread = threading.Thread(target=self._fit, args=[trainer], daemon=True)
-        self.thread.start()
+        self._thread = threading.Thread(target=self._fit, args=[trainer], daemon=True)
+        self._thread.start()
+
+    def wait_for_end(self, seconds: float) -> None:
+        """Of a closed group. Ray crashes a process that leaves it while a thread still calls it."""
+        self._thread.join(seconds)
+        while self._thread.is_alive():
+            if controller := ray.get(self._board.controller.remote(self.number)):
+                ray.kill(controller)
+            self._thread.join(1)
 
     def _fit(self, trainer: DataParallelTrainer) -> None:
         try:
@@ -98,6 +100,11 @@ class _Informant(ControllerCallback):
 
     def after_controller_start(self, train_run_context: Any) -> None:
         self._board.adopt.remote(self._group, ray.get_runtime_context().current_actor)
+
+    def before_controller_execute_resize_decision(self, resize_decision: Any) -> None:
+        # A controller that waits for nodes takes no calls, so `abort` would never reach it.
+        if ray.get(self._board.is_closed.remote(self._group)):
+            raise RuntimeError("The group is closed.")
 
     def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
         if isinstance(current_state, RestartingState):

@@ -102,9 +102,9 @@ class Pool:
         self.close_all()
         deadline = time.monotonic() + CLOSING_SECONDS
         for group in self._closed:
-            group.thread.join(max(0, deadline - time.monotonic()))
+            group.wait_for_end(max(0, deadline - time.monotonic()))
         ray.kill(self.board)
-        self._relay.join(max(0, deadline - time.monotonic()))
+        self._relay.join(CLOSING_SECONDS)
         self.scratch.cleanup()
 
     def _advance(self, group: Group) -> Outcome:

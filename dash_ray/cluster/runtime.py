@@ -3,12 +3,15 @@
 import logging
 import os
 import secrets
+import signal
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from dash_ray.errors import UserError
 
@@ -22,7 +25,7 @@ LIBRARY_SETTINGS = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     # A controller hears no order to stop while it waits for nodes. It tries again for ever.
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "10",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "5",
     # Each of these costs a process or a thread for every group.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
@@ -48,10 +51,10 @@ def private_settings(home: str) -> dict[str, str]:
 
 
 @contextmanager
-def connected() -> Iterator[dict[str, str]]:
+def connected(library_settings: Mapping[str, str] = LIBRARY_SETTINGS) -> Iterator[dict[str, str]]:
     """Yields what the workers' environment needs on top of that of Ray's processes."""
     with ExitStack() as stack:
-        stack.enter_context(environment({**LIBRARY_SETTINGS, **os.environ}))
+        stack.enter_context(environment({**library_settings, **os.environ}))
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
             yield {}
         elif address := _running_cluster():
@@ -106,9 +109,8 @@ def _join(address: str, stack: ExitStack) -> None:
     import ray
 
     log.info("Joining the Ray cluster at %s.", address)
-    stack.callback(ray.shutdown)
     try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        _init(address, stack)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise UserError(f"Cannot join the Ray cluster at {address}: {error}") from None
 
@@ -118,20 +120,23 @@ def _start(stack: ExitStack) -> dict[str, str]:
     settings = private_settings(stack.enter_context(tempfile.TemporaryDirectory()))
     home, real_home = settings.pop("HOME"), str(Path.home())
     stack.enter_context(environment(settings))
-    import ray
     from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     # The caller may have imported Ray before these settings were made.
     stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
     ray_constants.ENABLE_RAY_CLUSTER = False
-    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
-    stack.callback(ray.shutdown)
+    AuthenticationTokenLoader.instance().reset_cache()
     with environment({"HOME": home}):
-        ray.init(
-            "local",
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            object_store_memory=OBJECT_STORE_BYTES,
-        )
+        _init("local", stack, include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES)
     return {"HOME": real_home}
+
+
+def _init(address: str, stack: ExitStack, **options: Any) -> None:
+    import ray
+
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    stack.callback(ray.shutdown)
+    ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+    if callable(on_terminate) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray's own would report a crash

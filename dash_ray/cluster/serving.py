@@ -117,4 +117,5 @@ def _first_workers(count: int) -> dist.ProcessGroup | None:
         return None
     if count == dist.get_world_size():
         return dist.group.WORLD
-    return dist.new_group(list(range(count)), PEER_TIMEOUT)
+    group = dist.new_group(list(range(count)), PEER_TIMEOUT)
+    return group if isinstance(group, dist.ProcessGroup) else None

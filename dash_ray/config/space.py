@@ -75,7 +75,7 @@ class Space:
 
     def probes(self) -> list[TrainConfig]:
         """A config for each constant and each end of a range, as far as it suits the base."""
-        configs = []
+        configs: list[TrainConfig] = []
         for key, options in self.options.items():
             configs += filter(None, (self._with({key: value}) for value in _extremes(options)))
         return configs

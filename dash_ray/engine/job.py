@@ -11,6 +11,13 @@ from dash_ray.errors import TrainingError
 from dash_ray.results.run import Epoch
 from dash_ray.storage import Folder
 
+# For a worker's environment. By itself glibc hands each large tensor back, to be zeroed again.
+KEEP_FREED_MEMORY = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**34),
+}
+
 
 @dataclass(frozen=True)
 class Job:

@@ -112,13 +112,15 @@ class SearchPlan:
     def _job(self, trial: Trial) -> Job:
         config = self._space.base.replace(**trial.values)
         own_images = data_settings(config) != data_settings(self._space.base)
+        # Members that are taken along one run exist only late, so early scores say nothing.
+        prunable = self.search.config.prune and not config.info.trajectory
         job = open_job(
             config,
             load(data_settings(config)) if own_images else self._dataset,
             self.search.run(trial).folder,
             label=f"Trial {trial.number}",
             score_test=False,
-            verdicts=tuple(rung_epochs(config.epochs)) if self.search.config.prune else (),
+            verdicts=tuple(rung_epochs(config.epochs)) if prunable else (),
         )
         write_hparams(job.run, trial.values)
         return job

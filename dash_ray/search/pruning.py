@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-RUNGS = {0.15: 0.6, 0.35: 0.3, 0.65: 0.3}
-"""By share of the run, the share of trials that go on. The later two follow a drop in the rate,
-as a large radius lags before it."""
+RUNGS = {0.1: 0.5, 0.45: 0.25, 0.65: 0.3}
+"""By share of the run, the share of trials that go on. The hard cut waits until well after the
+rate's first drop, as a large radius lags until then."""
 FEWEST_PEERS = 3
 FIRST_EPOCH = 2
 

@@ -25,7 +25,7 @@ def progress() -> Iterator[Callable[[str, float | None], None]]:
     def show(label: str, share: float | None) -> None:
         if share is not None:
             if label not in tasks:
-                tasks[label] = bars.add_task(label, total=1, completed=share)
+                tasks[label] = bars.add_task(label, total=1)
             bars.update(tasks[label], completed=share)
         elif label in tasks:
             bars.remove_task(tasks.pop(label))

@@ -2,7 +2,9 @@
 
 import re
 import subprocess
+from contextlib import suppress
 
+import psutil
 import yaml
 
 from dash_ray.results.run import Run
@@ -11,16 +13,17 @@ from tests.processes import RAY, ROOT, autoscaling_cluster, command, submit, unt
 
 
 def worker_nodes(head):
-    raylets = [process for process in head.family() if process.name() == "raylet"]
-    by_id = {
-        re.search(r"--node_id=(\w+)", " ".join(x.cmdline()) or "--node_id=00000")[1]: x
-        for x in raylets
-    }
-    return {node: raylet for node, raylet in by_id.items() if not node.endswith("00000")}
+    raylets = {}
+    for process in head.family():
+        with suppress(psutil.NoSuchProcess):
+            found = re.search(r"--node_id=(\w+)", " ".join(process.cmdline()))
+            if process.name() == "raylet" and found and not found[1].endswith("00000"):
+                raylets[found[1]] = process
+    return raylets
 
 
 def test_a_search_scales_up_loses_a_node_and_scales_down(tmp_path):
-    flags = "--trials", 2, "--parallel", 1, "--members", 2, "--epochs", 10, "--out", tmp_path
+    flags = "--trials", 2, "--parallel", 1, "--members", 2, "--epochs", 12, "--out", tmp_path
     with autoscaling_cluster() as (head, env):
         assert not worker_nodes(head)
         with submit("tune", *flags, env=env) as job:
@@ -29,7 +32,10 @@ def test_a_search_scales_up_loses_a_node_and_scales_down(tmp_path):
             before = until(lambda: len(history := run.history) >= 2 and history)
             nodes = [learner["node"] for learner in before[-1]["learners"]]
             assert len(set(nodes)) == 2
-            worker_nodes(head)[nodes[1]].kill()
+            raylet = worker_nodes(head)[nodes[1]]
+            for process in [raylet, *raylet.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
             assert "lost a worker" in job.finish()
         assert [trial.state for trial in Search.open(tmp_path).trials] == ["complete"] * 2
         assert run.history[: len(before) - 1] == before[:-1]
@@ -53,5 +59,8 @@ def test_eight_trials_ask_for_nodes_at_once_say_so_and_give_up(tmp_path):
             status = [RAY, "status", "--address", env["RAY_ADDRESS"]]
             wanted = re.compile(r"\{'GPU': 1.0\} \* 2 \(PACK\): 8\+ pending")
             until(lambda: wanted.search(subprocess.check_output(status, env=env, text=True)))
+            tune.process.terminate()
+            tune.finish(130)
+        until(lambda: "'GPU'" not in subprocess.check_output(status, env=env, text=True), 30)
         with command("train", "--wait-minutes", 0.05, "--out", tmp_path / "run", env=env) as train:
             assert "of waiting for 3 workers with 1 GPU each" in train.finish(1)
