@@ -23,7 +23,7 @@ from dash_ray.terminal.tables import print_table
 
 # Members, model and images in an epoch. A CPU would need hours for all of CIFAR-100.
 WORKLOADS = {
-    "cpu": ["2,resnet10,384", "4,resnet10,256", "3,small,2560"],
+    "cpu": ["2,resnet10,640", "4,resnet10,640", "3,small,2560"],
     "cuda": ["3,resnet18,50000", "5,resnet10,50000"],
 }
 CONTENDERS = ["plain", "well-tuned", "dash_ray"]
@@ -69,7 +69,6 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", metavar="MEMBERS,MODEL,IMAGES")
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--epochs", type=int, default=4, help="the first is not timed")
-    parser.add_argument("--compile", default="yes", help="as a run of the usual length would")
     parser.add_argument("--engine-only", action="store_true", help="one process, without Ray")
     flags = parser.parse_args()
     device = local_device("auto")
@@ -82,7 +81,7 @@ def main() -> None:
             "val_fraction": 0,
             "gamma_c": 0.1,
             "epochs": flags.epochs,
-            "compile": flags.compile,
+            "compile": device.type == "cuda",  # what `auto` gives a run of the usual length
         }
         seconds = {
             name: isolated(baseline, settings, name == "well-tuned")

@@ -13,6 +13,10 @@ class Diverged(TrainingError):
     """Every worker notices this at the same step, so their group can go on to the next job."""
 
 
+class Crashed(TrainingError):
+    """An error of no known kind, whose cause may as well be the machine."""
+
+
 class OutOfTime(UserError):
     def __init__(self, message: str = "Stopped at max_hours. The same command carries on.") -> None:
         super().__init__(message)

@@ -6,6 +6,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -95,8 +96,12 @@ class Folder:
         stored = self.read(name) if self._is_local else None
         if stored is None or not content.startswith(stored):
             return self.write(name, content)
-        with open(self._path(name), "ab") as file:
-            file.write(content[len(stored) :])
+
+        def append() -> None:
+            with open(self._path(name), "ab") as file:
+                file.write(content[len(stored) :])
+
+        self._attempt(append)
 
     def read_json(self, name: str) -> Any:
         content = self.read(name)
@@ -112,7 +117,8 @@ class Folder:
         self._remove(self._filesystem.delete_file, self._path(name))
 
     def delete_all(self) -> None:
-        self._remove(self._filesystem.delete_dir, self._path())
+        if self.names():  # GCS takes a missing folder for a failure
+            self._remove(self._filesystem.delete_dir, self._path())
 
     @property
     def _filesystem(self) -> fs.FileSystem:
@@ -126,9 +132,13 @@ class Folder:
         return "/".join([_connect(self.root)[1], *self.parts, *names])
 
     def _upload(self, name: str, content: bytes) -> None:
-        # An object appears only once its upload is complete.
-        with self._filesystem.open_output_stream(self._path(name), compression=None) as stream:
-            stream.write(content)
+        def send() -> None:
+            with self._filesystem.open_output_stream(self._path(name), compression=None) as stream:
+                stream.write(content)
+
+        # An object appears once its stream closes, which Ctrl-C in this thread would do too early.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(send).result()
 
     def _rename_in(self, name: str, content: bytes) -> None:
         os.makedirs(self._path(), exist_ok=True)

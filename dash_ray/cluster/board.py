@@ -1,7 +1,6 @@
 """The actor through which orders reach living workers, and their answers come back.
 
-It lives beside the driver, so it outlasts any worker. An order is always "train the job's next
-epoch", which is safe to repeat: workers that come back pick the job up from its checkpoint.
+It lives beside the driver, so it outlasts any worker, and repeats an order after a loss.
 """
 
 import asyncio
@@ -9,32 +8,19 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from dash_ray.engine.job import Job, Report
-from dash_ray.errors import Diverged, TrainingError, UserError
+import ray
+
+from dash_ray.cluster.orders import Note, Order, Outcome, Progress, ends_crew
+from dash_ray.errors import TrainingError, UserError
 
 MAX_LOSSES = 3
 """In a row, without an epoch between them. Beyond that the job itself is the likely cause."""
+MAX_LOSSES_WITH_NODES = 10
+"""The same while nodes die too, as spot nodes do."""
 NOTICE_SECONDS = 30.0
-
-Outcome = Report | UserError
-
-
-class Order(NamedTuple):
-    job: Job
-    workers: int
-    """How many of the group's workers take part."""
-
-
-class Note(NamedTuple):
-    level: int
-    text: str
-
-
-class Progress(NamedTuple):
-    label: str
-    share: float
+STALL_SECONDS = 300.0
 
 
 class Crew:
@@ -54,7 +40,7 @@ class Crew:
             if (reply := await self.replies.get()) is None:
                 return None
             rank, outcome = reply
-            if ends_crew(outcome):  # the others wait for that worker, and will never answer
+            if ends_crew(outcome):
                 return outcome
             outcomes[rank] = outcome
         return outcomes[0]
@@ -63,10 +49,6 @@ class Crew:
         for orders in self.orders:
             orders.put_nowait(None)
         self.replies.put_nowait(None)
-
-
-def ends_crew(outcome: Outcome) -> bool:
-    return not isinstance(outcome, Report | Diverged)
 
 
 @dataclass
@@ -81,6 +63,8 @@ class Line:
     gathering: dict[str, Crew] = field(default_factory=dict)
     has_worked: bool = False
     losses: list[str] = field(default_factory=list)
+    dead_nodes: int = 0
+    """At the first of those losses."""
     error: UserError | None = None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -91,11 +75,29 @@ class Line:
         self.crew, self.has_worked = crew, self.has_worked or crew is not None
         self.changed.set()
 
+    def failure(self) -> UserError | None:
+        """Why there is no use in waiting for another crew, if so."""
+        count = len(self.losses)
+        if count < MAX_LOSSES or (
+            count < MAX_LOSSES_WITH_NODES and _dead_nodes() > self.dead_nodes
+        ):
+            return None
+        if not self.has_worked:
+            return UserError(f"The workers cannot start: {self.losses[-1]}")
+        return TrainingError(
+            f"A worker died {count} times in one epoch, perhaps out of memory: {self.losses[-1]}"
+        )
+
+
+def _dead_nodes() -> int:
+    return sum(not node["Alive"] for node in ray.nodes())
+
 
 class Board:
     def __init__(self, wait_minutes: float) -> None:
         self._wait_minutes = wait_minutes
         self._lines: dict[int, Line] = {}
+        self._stepping: set[str] = set()
         self._news: asyncio.Queue[Note | Progress] = asyncio.Queue()
 
     # For the driver and its trials.
@@ -111,7 +113,7 @@ class Board:
         assert line.order is not None
         async with line.turn:
             while isinstance(crew := await self._crew(line), Crew):
-                if (outcome := await crew.carry_out(line.order)) is not None:
+                if (outcome := await self._watched(crew, line.order)) is not None:
                     line.losses = []
                     if ends_crew(outcome) and line.crew is crew:
                         line.replace_crew(None)
@@ -144,6 +146,8 @@ class Board:
 
     async def tell(self, item: Note | Progress) -> None:
         self._news.put_nowait(item)
+        if isinstance(item, Progress):
+            self._stepping.add(item.label)
 
     async def next_order(
         self, group: int, start: str, rank: int, outcome: Outcome | None
@@ -164,19 +168,28 @@ class Board:
         if line.crew is not None and line.order is not None:
             text = f"{line.order.job.label} lost a worker, and resumes from its last checkpoint."
             await self.tell(Note(logging.WARNING, text))
+        line.dead_nodes = line.dead_nodes if line.losses else _dead_nodes()
         line.losses.append(reason)
         line.replace_crew(None)
+
+    async def _watched(self, crew: Crew, order: Order) -> Outcome | None:
+        epoch, label = asyncio.ensure_future(crew.carry_out(order)), order.job.label
+        while not epoch.done():
+            self._stepping.discard(label)
+            await asyncio.wait([epoch], timeout=STALL_SECONDS)
+            if not epoch.done() and label not in self._stepping:
+                text = (
+                    f"{label} has made no step for {STALL_SECONDS / 60:g} minutes. Its workers may "
+                    "be decoding, compiling or scoring, or be unable to reach each other."
+                )
+                await self.tell(Note(logging.WARNING, text))
+        return epoch.result()
 
     async def _crew(self, line: Line) -> Crew | UserError:
         began = stalled = noticed = time.monotonic()
         while line.error is None:
-            if len(line.losses) >= MAX_LOSSES and not line.has_worked:
-                return UserError(f"The workers cannot start: {line.losses[-1]}")
-            if len(line.losses) >= MAX_LOSSES:
-                return TrainingError(
-                    f"A worker died {MAX_LOSSES} times in one epoch, perhaps out of memory: "
-                    f"{line.losses[-1]}"
-                )
+            if failure := line.failure():
+                return failure
             if line.crew is not None:
                 return line.crew
             now = time.monotonic()

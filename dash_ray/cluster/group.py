@@ -37,12 +37,12 @@ class Group:
                 use_gpu=capacity.on_gpu,
                 resources_per_worker=capacity.per_worker(size),
             ),
-            run_config=RunConfig(
+            run_config=RunConfig(  # type: ignore[arg-type]
                 name=f"group-{number}",
                 storage_path=scratch,  # stays empty: checkpoints go to the job's own folder
                 failure_config=FailureConfig(max_failures=-1),  # the board sets the limit
                 worker_runtime_env={"env_vars": KEEP_FREED_MEMORY | environment},
-                callbacks=[_Informant(board, number)],
+                callbacks=[_Informant(board, number)],  # type: ignore[list-item]
             ),
         )
         self._thread = threading.Thread(target=self._fit, args=[trainer], daemon=True)
@@ -63,6 +63,7 @@ class Group:
             if ray.is_initialized():
                 failure = UserError(f"Ray Train cannot run the workers: {_last_line(error)}")
                 self._board.close.remote(self.number, failure)
+                self._board.adopt.remote(self.number, None)  # the last handle keeps it alive
 
 
 def _serve(board: Any, group: int, on_gpu: bool, threads: int) -> None:

@@ -14,9 +14,10 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from dash_ray.cluster.board import Board, Note, Order, Outcome
+from dash_ray.cluster.board import Board
 from dash_ray.cluster.capacity import Capacity
 from dash_ray.cluster.group import Group
+from dash_ray.cluster.orders import Note, Order, Outcome
 from dash_ray.engine.job import Job, Plan, Report, goes_on
 from dash_ray.errors import OutOfTime
 

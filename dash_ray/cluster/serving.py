@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 from ray.train.collective import broadcast_from_rank_zero
 
-from dash_ray.cluster.board import Note, Order, Outcome, Progress, ends_crew
+from dash_ray.cluster.orders import Note, Order, Outcome, Progress, ends_crew
 from dash_ray.engine.exchange import Exchange, PeerLost
 from dash_ray.engine.job import Report
 from dash_ray.engine.worker import Worker, as_training_error
@@ -62,7 +62,7 @@ class Server:
         except PeerLost:
             raise
         except UserError as error:
-            return error
+            return error.with_traceback(None)  # which would keep the job's tensors alive
         except Exception as error:
             logging.getLogger("ray.train").exception("%s failed", job.label)
             return as_training_error(error)

@@ -75,7 +75,7 @@ class RunSettings(Settings):
     """auto uses GPUs if the cluster has them or can add them."""
 
     compile: bool | Word[Literal["auto"]] = "auto"
-    """Use torch.compile. auto does when the run is long enough to repay it."""
+    """Use torch.compile. auto does on a GPU, when the run is long enough to repay it."""
 
     cuda_graphs: bool = True
     """Replay each step on a GPU as CUDA graphs."""

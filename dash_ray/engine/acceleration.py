@@ -6,7 +6,9 @@ compiled, so that a trial's result does not depend on the trials before it.
 
 import os
 import shutil
+import sysconfig
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -16,8 +18,7 @@ from dash_ray.methods.learner import Function
 
 # Below this many FLOPs in a batch's forward pass, a CPU loses more to casts than bf16 gains.
 CPU_BF16_FLOPS = 1e9
-# Compiling takes up to a minute. It pays after this many FLOPs on a CPU, or steps on a GPU.
-CPU_COMPILE_FLOPS = 2e14
+# Compiling takes up to a minute. On a CPU it gains nothing, as convolutions take all the time.
 GPU_COMPILE_STEPS = 10_000
 
 
@@ -36,8 +37,9 @@ class Acceleration:
             compiling_pays = steps >= GPU_COMPILE_STEPS
         else:
             bf16_gains = torch.cpu._is_avx512_bf16_supported() and forward_flops >= CPU_BF16_FLOPS
-            compiling_pays = 6 * forward_flops * steps >= CPU_COMPILE_FLOPS
-        can_compile = shutil.which(os.environ.get("CXX", "g++")) is not None
+            compiling_pays = False
+        has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+        can_compile = has_headers and shutil.which(os.environ.get("CXX", "g++")) is not None
         return cls(
             device,
             bf16=bf16_gains if config.precision == "auto" else config.precision == "bf16",

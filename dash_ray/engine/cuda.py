@@ -44,6 +44,8 @@ class GraphStepper(Stepper):
     def _run(self, step: int, batches: Sequence[Batch]) -> None:
         routine = self.method.is_routine(step)
         self._routine_steps += routine
+        if not routine and torch.cuda.mem_get_info()[0] < torch.cuda.memory_reserved():
+            self.segments = []  # an eager step may need the graphs' memory; they are captured anew
         # A graph cannot reseed between learners, and results must not depend on placement.
         if not routine or self._routine_steps <= WARM_UP_STEPS or self._draws_random_numbers:
             return super()._run(step, batches)
@@ -76,10 +78,11 @@ class GraphStepper(Stepper):
         main, streams = torch.cuda.current_stream(), [_stream(x.index) for x in self.learners]
         for stream in streams:
             stream.wait_stream(main)
-        messages = super()._advance(steps, everyone)
-        for stream in streams:
-            main.wait_stream(stream)
-        return messages
+        try:
+            return super()._advance(steps, everyone)
+        finally:  # or a capture would report the open streams, and hide the real error
+            for stream in streams:
+                main.wait_stream(stream)
 
     @contextmanager
     def _turn(self, learner: Learner) -> Iterator[None]:

@@ -10,6 +10,7 @@ from dash_ray.data.feed import Feed
 from dash_ray.engine.acceleration import Acceleration
 from dash_ray.engine.exchange import Exchange
 from dash_ray.methods.learner import Learner
+from dash_ray.models.network import LARGEST_SMALL_IMAGE
 
 
 class Predictor:
@@ -21,8 +22,7 @@ class Predictor:
         batch_size: int,
     ) -> None:
         self._feed, self._exchange, self._accelerations = feed, exchange, accelerations
-        # With no activations to keep, a GPU has room for more; a CPU's caches have not.
-        self._batch_size = batch_size * (8 if feed.device.type == "cuda" else 1)
+        self._batch_size = batch_size
 
     def logits(self, learners: Sequence[Learner], split: Split, full_precision: bool) -> Tensor:
         """[members, images, classes], on every worker."""
@@ -46,10 +46,13 @@ class Predictor:
         self, learner: Learner, split: Split, state: dict[str, Tensor], full_precision: bool
     ) -> Tensor:
         network = learner.network.eval()
+        # Small images leave a GPU waiting for launches. Large ones need the memory.
+        side = max(network.preprocess.size or [network.spec.size])
+        larger = 8 if self._feed.device.type == "cuda" and side <= LARGEST_SMALL_IMAGE else 1
         with self._accelerations[learner.index].autocast(enabled=not full_precision):
             logits = [
                 torch.func.functional_call(network, state, pixels) if state else network(pixels)
-                for pixels in self._feed.evaluation(split, self._batch_size)
+                for pixels in self._feed.evaluation(split, larger * self._batch_size)
             ]
         network.train()
         return torch.cat(logits, dim=-2).view(-1, len(split), logits[0].shape[-1])

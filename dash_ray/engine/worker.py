@@ -14,7 +14,7 @@ from dash_ray.data.feed import Feed
 from dash_ray.engine.exchange import Exchange
 from dash_ray.engine.job import Job, Report, data_settings
 from dash_ray.engine.training import Training
-from dash_ray.errors import TrainingError, UserError
+from dash_ray.errors import Crashed, TrainingError, UserError
 from dash_ray.results.folder import MANIFEST
 from dash_ray.storage import Folder
 
@@ -98,4 +98,4 @@ def as_training_error(error: Exception) -> TrainingError:
     cause = f"{type(error).__name__}: {error}".splitlines()[0]
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in cause:
         return TrainingError(f"Out of memory. Lower batch_size or add workers. ({cause:.200})")
-    return TrainingError(f"Training failed: {cause:.400}")
+    return Crashed(f"Training failed: {cause:.400}")

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from dash_ray.config.files import parse_yaml, to_yaml
+from dash_ray.config.train import TrainConfig
 from dash_ray.errors import UserError
 from dash_ray.storage import Folder
 
@@ -47,6 +48,10 @@ def check_claim(
         raise UserError(f"{folder} holds the results of `{stored['kind']}`. Choose another --out.")
     # The data may move: its content is compared instead of its path.
     before = read_settings(folder)
+    if stored["kind"] == "tune" and before:
+        # A search leaves out a default that varies with its space, so giving one is a change too.
+        unset = TrainConfig().model_dump(mode="json")
+        before, settings = unset | before, unset | dict(settings)
     differences = [
         f"  {key} was {before[key]}, and is now {settings[key]}"
         for key in settings

@@ -10,7 +10,7 @@ from dash_ray.config.space import Space
 from dash_ray.data.dataset import Dataset, load
 from dash_ray.engine.job import Job, Report, data_settings
 from dash_ray.engine.prepare import open_job
-from dash_ray.errors import TrainingError, UserError
+from dash_ray.errors import Crashed, TrainingError, UserError
 from dash_ray.results.checkpoints import CHECKPOINTS
 from dash_ray.results.events import write_hparams
 from dash_ray.results.folder import LOGITS, RESULT
@@ -24,6 +24,9 @@ from dash_ray.storage import Folder
 
 log = logging.getLogger(__name__)
 
+MAX_CRASHES = 3
+"""In a row. Beyond that a broken machine would use up the search's trials."""
+
 
 class SearchPlan:
     def __init__(
@@ -36,6 +39,7 @@ class SearchPlan:
         self._with_weights = {trial.number: trial for trial in search.trials}
         self._published: Trial | None = None
         self._used_up = False
+        self._crashes = 0
         self._owes_test = score_test and dataset.test is not None
         if search.trials:
             log.info("Resuming after %d trials.", len(search.trials) - len(self._unfinished))
@@ -68,6 +72,7 @@ class SearchPlan:
             if rung := rungs.get(trial.epochs):
                 trial.rungs[str(rung)] = loss(trial.scores, self.search.config.objective)
         if report.result is not None:
+            self._crashes = 0
             self._end(job, "complete")
         elif trial.epochs in job.verdicts and self._hopeless(trial, rungs[trial.epochs]):
             self._end(job, "pruned")
@@ -76,6 +81,11 @@ class SearchPlan:
     def fail(self, job: Job, error: TrainingError) -> None:
         if job.only_scores:
             raise error
+        self._crashes += isinstance(error, Crashed)
+        if self._crashes == MAX_CRASHES:
+            raise UserError(
+                f"{MAX_CRASHES} trials in a row crashed. {error}\nMend that, and run this again."
+            )
         trial, _ = self._running[job.run]
         trial.error, trial.scores = str(error), {}
         self._end(job, "failed")
@@ -136,18 +146,9 @@ class SearchPlan:
         self._record(trial)
         self._with_weights[trial.number] = trial
         self._publish()
-        objective = self.search.config.objective
-        shown = {objective: trial.scores[objective]} if trial.scores else {}
-        facts = [
-            f"{k} {v:.4g}" if type(v) is float else f"{k} {v}"
-            for k, v in (shown | trial.values).items()
-        ]
-        when = f" after epoch {trial.epochs}" if state == "pruned" else ""
         ended = sum(x.state != "running" for x in self.search.trials)
-        count = f"[{ended}/{self.search.config.trials}]"
-        log.info(
-            "%s %s %s%s: %s. %s", count, job.label, state, when, ", ".join(facts), trial.error or ""
-        )
+        summary = trial.summary(self.search.config.objective)
+        log.info("[%d/%d] %s %s", ended, self.search.config.trials, job.label, summary)
 
     def _record(self, trial: Trial) -> None:
         (self.search.folder / RECORDS).write_json(f"{trial.name}.json", asdict(trial))

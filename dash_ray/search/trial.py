@@ -28,6 +28,12 @@ class Trial:
     def name(self) -> str:
         return f"{self.number:04d}"
 
+    def summary(self, objective: str) -> str:
+        facts = ({objective: self.scores[objective]} if self.scores else {}) | self.values
+        shown = (f"{k} {v:.4g}" if type(v) is float else f"{k} {v}" for k, v in facts.items())
+        when = f" after epoch {self.epochs}" if self.state == "pruned" else ""
+        return f"{self.state}{when}: {', '.join(shown)}. {self.error or ''}".rstrip()
+
 
 def loss(scores: dict[str, float], objective: str) -> float:
     """Lower is better."""

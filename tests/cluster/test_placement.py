@@ -16,7 +16,7 @@ def train_on(cluster):
     with environment({k: v for k, v in cluster.items() if k.startswith("RAY_")}), connected():
         import ray
 
-        from dash_ray.cluster.board import Order
+        from dash_ray.cluster.orders import Order
         from dash_ray.cluster.pool import Pool
 
         pool = Pool(Capacity.of([{"CPU": 2}], "cpu", 3, 1, 3), {}, 5, math.inf, lambda *_: None)

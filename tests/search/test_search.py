@@ -11,7 +11,8 @@ from dash_ray.config.files import configure
 from dash_ray.config.search import TuneConfig
 from dash_ray.config.train import TrainConfig
 from dash_ray.engine.local import train_locally
-from dash_ray.errors import UserError
+from dash_ray.engine.worker import Worker
+from dash_ray.errors import Crashed, UserError
 from dash_ray.results.run import Run
 from dash_ray.search.folder import Search
 from dash_ray.search.pruning import hopeless, rung_epochs
@@ -74,6 +75,25 @@ def test_a_diverged_first_trial_never_wins_and_all_diverging_is_an_error(tmp_pat
     done = search(tmp_path, space=space, trials=5)
     assert [trial.state for trial in done.trials] == ["failed", "complete"]  # and no repeats
     assert done.winner.values == {"lr": 0.1}
+
+
+def test_a_setting_whose_default_varies_with_the_space_cannot_change_either(tmp_path):
+    space = {"optimizer": ["sgd", "adamw"]}
+    search(tmp_path, space=space, trials=1)
+    with pytest.raises(UserError, match=r"lr was None, and is now 0\.5"):
+        search(tmp_path, space=space, trials=1, lr=0.5)
+
+
+def test_a_broken_machine_does_not_use_up_the_trials(tmp_path, monkeypatch):
+    def crash(*_):
+        raise Crashed("ECC error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Worker, "advance", crash)
+        with pytest.raises(UserError, match=r"3 trials in a row crashed\. ECC error"):
+            search(tmp_path, trials=4)
+    states = [trial.state for trial in search(tmp_path, trials=4).trials]
+    assert states == ["failed", "failed", "complete", "complete"]
 
 
 def test_a_dry_run_estimates_and_writes_nothing(tmp_path, caplog):
