@@ -55,6 +55,13 @@ class Pool:
         self._relay = threading.Thread(target=self._relay_news, daemon=True)
         self._relay.start()
 
+    @property
+    def is_full(self) -> bool:
+        """Whether no job could start now, however small."""
+        if len(self.busy) >= self.capacity.parallel:
+            return True
+        return not self._idle and not self.capacity.fits([1, *(x.size for x in self.busy)])
+
     def lease(self, job: Job) -> Group | None:
         """A group that is ready for `advance`, or None until another job has ended."""
         learners = job.config.learners

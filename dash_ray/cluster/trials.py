@@ -92,7 +92,7 @@ class Dispatcher:
         return self.error is not None
 
     def _lease(self) -> Group | None:
-        if len(self._groups) >= self._pool.capacity.parallel:
+        if self._pool.is_full:  # a trial that is proposed later learns from more results
             return None
         self._waiting = self._waiting or self._plan.next()
         if self._waiting is None:
