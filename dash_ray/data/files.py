@@ -38,6 +38,8 @@ class File:
     kind: fs.FileType = NOT_FOUND
     stamp: str = ""
     """Changes when the content does."""
+    size: int | None = None
+    """In bytes, when it was listed."""
 
     @classmethod
     def of(cls, filesystem: fs.FileSystem, info: fs.FileInfo) -> "File":
@@ -45,7 +47,7 @@ class File:
         if info.is_file and isinstance(filesystem, fs.LocalFileSystem):
             # Archives and `cp -p` set the modification time; nothing can set this one.
             stamp += f" {os.stat(info.path).st_ctime_ns}"
-        return cls(filesystem, info.path, info.type, stamp)
+        return cls(filesystem, info.path, info.type, stamp, info.size)
 
     @property
     def exists(self) -> bool:
@@ -95,7 +97,8 @@ def list_folder(filesystem: fs.FileSystem, path: str, recursive: bool) -> dict[s
                 *(info.path for info in infos if info.type == fs.FileType.Directory),
             ]:
                 for entry in os.scandir(folder):
-                    found.setdefault(entry.path[start:], fs.FileInfo(entry.path, NOT_FOUND))
+                    if (name := entry.path[start:]) not in found:
+                        found[name] = fs.FileInfo(entry.path, NOT_FOUND)
         return {
             name: File.of(filesystem, found[name])
             for name in sorted(found)

@@ -3,16 +3,19 @@
 import logging
 import math
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 
+from dash_ray.data.files import File
 from dash_ray.data.images import CorruptImage, Picture, decode
 from dash_ray.data.source import Part
 
@@ -26,6 +29,7 @@ LEAST_SHARE = 4
 MAX_THREADS = 32
 REMOTE_THREADS = 16
 """At least so many read files from a bucket, as each mostly waits."""
+TINY_BYTES = 2**12
 PROGRESS_SECONDS = 10.0
 
 
@@ -79,17 +83,34 @@ def decode_rows(part: Part, rows: np.ndarray, size: int, channels: int) -> Itera
         names, labels = [part.names[row] for row in kept], [part.labels[row] for row in kept]
         return Chunk(names, labels, images[: len(kept)], stored_sizes, corrupt, remarks)
 
+    turn = threading.Lock()
+
+    def decode_in_turn(pictures: list[tuple[int, Picture]]) -> Chunk:
+        """Tiny pictures free the GIL so briefly that threads would only fight over it."""
+        tiny = not part.remote and sum(_bytes(x) for _, x in pictures) <= TINY_BYTES * len(pictures)
+        with turn if tiny else nullcontext():
+            return decode_chunk(pictures)
+
     pictures = zip(rows.tolist(), part.read(rows), strict=True)
     threads = max(cores(), REMOTE_THREADS if part.remote else 1)
     share = max(LEAST_SHARE, math.ceil(len(rows) / threads))
     count = min(share, CHUNK_IMAGES, max(1, CHUNK_BYTES // (size * size * channels)))
     done, reported = 0, time.monotonic()
-    for chunk in ahead(decode_chunk, _grouped(pictures, count), threads):
+    for chunk in ahead(decode_in_turn, _grouped(pictures, count), threads):
         yield chunk
         done += len(chunk.names) + len(chunk.corrupt)
         if time.monotonic() - reported >= PROGRESS_SECONDS:
             log.info("Decoded %s of %s images.", f"{done:,}", f"{len(rows):,}")
             reported = time.monotonic()
+
+
+def _bytes(picture: Picture) -> float:
+    """As stored. A path or a PIL image may hold any amount."""
+    if isinstance(picture, File):
+        return picture.size or 0
+    if isinstance(picture, np.ndarray):
+        return picture.nbytes
+    return len(picture) if isinstance(picture, bytes) else math.inf
 
 
 def _grouped(
