@@ -1,10 +1,12 @@
 """From a name to a network. torchvision and timm take seconds to import, so they load on demand."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from dash_ray.config.models import BUILT_IN, NetworkSpec
 from dash_ray.errors import UserError
@@ -23,6 +25,25 @@ def build(spec: NetworkSpec, *, download: bool = True) -> Network:
     if network.preprocess.layout == torch.channels_last:
         network.to(memory_format=torch.channels_last)
     return network
+
+
+def blank(spec: NetworkSpec) -> Network:
+    """A network into which every weight must yet be loaded. It draws no random numbers of the
+    caller's. Other people's are initialised all the same, as building them runs them."""
+    unset = _Uninitialised() if spec.name in BUILT_IN else nullcontext()
+    with torch.random.fork_rng(devices=[]), unset:
+        return build(spec, download=False)
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Skips random fills in this thread. The meta device would import the compiler to do so."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func in (nn.init.kaiming_uniform_, Tensor.normal_):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
 
 
 def check(spec: NetworkSpec) -> None:

@@ -2,16 +2,16 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Self
 
-import torch
 from pydantic import Field, model_validator
 
 from dash_ray.config.base import Settings
 from dash_ray.config.data import MAX_IMAGE_SIZE
 from dash_ray.config.models import NetworkSpec
 from dash_ray.errors import UserError
-from dash_ray.models.catalog import build
+from dash_ray.models.catalog import blank
 from dash_ray.models.network import Network
 from dash_ray.results import tensors
 from dash_ray.results.folder import MANIFEST as RUN_MANIFEST
@@ -97,21 +97,21 @@ def checksum(content: bytes) -> str:
 def read_networks(folder: Folder, manifest: Manifest, trust_code: bool) -> list[Network]:
     """On the CPU and ready to predict."""
     require_trust(manifest.networks, folder, trust_code)
-    content = folder.read(WEIGHTS)
-    if content is None or checksum(content) != manifest.weights_sha256:
-        fault = "is missing" if content is None else f"is not the file that {MANIFEST} describes"
-        raise UserError(f"{folder / WEIGHTS} {fault}. Copy or export the folder again.")
+    again = "Copy or export the folder again."
+    if (content := folder.read(WEIGHTS)) is None:
+        raise UserError(f"{folder / WEIGHTS} is missing. {again}")
+    with ThreadPoolExecutor(1) as thread:  # hashing takes as long as building
+        found = thread.submit(checksum, content)
+        networks = [blank(spec) for spec in manifest.networks]
+    if found.result() != manifest.weights_sha256:
+        raise UserError(f"{folder / WEIGHTS} is not the file that {MANIFEST} describes. {again}")
     states = tensors.decode(content, str(folder / WEIGHTS))
-    networks = []
-    for index, spec in enumerate(manifest.networks):
-        with torch.random.fork_rng(devices=[]):
-            network = build(spec, download=False)
+    for index, network in enumerate(networks):
         try:
             network.load_state_dict(states.get(f"network{index}", {}))
         except RuntimeError as error:
             raise UserError(
-                f"The weights in {folder} do not fit {spec.name} as it is defined here.\n"
+                f"The weights in {folder} do not fit {network.spec.name} as it is defined here.\n"
                 f"{error!s:.300}\nUse the code and library versions that it was trained with."
             ) from None
-        networks.append(network.eval())
-    return networks
+    return [network.eval() for network in networks]

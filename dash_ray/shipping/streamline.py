@@ -2,10 +2,11 @@
 
 import copy
 from collections import Counter
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval
+from torch.nn.utils import fuse_conv_bn_weights
 
 from dash_ray.models.network import Network, Preprocess
 
@@ -15,11 +16,10 @@ def streamlined(network: Network) -> Network:
     """Any network may come here, so a copy that answers differently is given up."""
     spec, generator = network.spec, torch.Generator().manual_seed(0)
     probe = torch.rand(1, spec.channels, spec.size, spec.size, generator=generator)
-    fast = copy.deepcopy(network)
+    fast = _sharing_weights(network)
     expected, pairs = _trace(fast, probe)
     for convolution, norm in pairs:
-        fused = fuse_conv_bn_eval(fast.get_submodule(convolution), fast.get_submodule(norm))  # type: ignore[type-var, arg-type]
-        fast.set_submodule(convolution, fused)
+        _fold(fast.get_submodule(convolution), fast.get_submodule(norm))
         fast.set_submodule(norm, nn.Identity())
     for name, layer in list(fast.named_modules()):
         if type(layer) is nn.MaxPool2d and _halves(layer):
@@ -29,7 +29,7 @@ def streamlined(network: Network) -> Network:
         same = (fast.features(probe) - expected).norm() <= 1e-4 * expected.norm()
     except (AttributeError, RuntimeError):  # its forward looks inside a layer that is gone
         same = False
-    return (fast if same else copy.deepcopy(network)).requires_grad_(False)
+    return (fast if same else _sharing_weights(network)).requires_grad_(False)
 
 
 def store_in_bf16(network: Network) -> None:
@@ -37,6 +37,19 @@ def store_in_bf16(network: Network) -> None:
     for layer in (*network.trunk.modules(), *network.tails.modules()):
         if type(layer) in (nn.Conv2d, nn.Linear):
             layer.bfloat16()
+
+
+def _sharing_weights(network: Network) -> Network:
+    """A copy whose weights may be replaced, moved or cast, but not written to."""
+    views = {id(x): nn.Parameter(x.detach(), False) for x in network.parameters()}
+    return copy.deepcopy(network, views)
+
+
+def _fold(convolution: Any, norm: Any) -> None:
+    statistics = norm.running_mean, norm.running_var, norm.eps
+    convolution.weight, convolution.bias = fuse_conv_bn_weights(
+        convolution.weight, convolution.bias, *statistics, norm.weight, norm.bias
+    )
 
 
 def _trace(network: Network, probe: Tensor) -> tuple[Tensor, list[tuple[str, str]]]:

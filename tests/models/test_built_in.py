@@ -7,7 +7,7 @@ import torchvision
 from torch.utils.flop_counter import FlopCounterMode
 
 from dash_ray.config.models import BRANCHING, BUILT_IN
-from dash_ray.models.catalog import build, multiply_adds
+from dash_ray.models.catalog import blank, build, multiply_adds
 from tests.models.specs import spec
 
 
@@ -130,3 +130,13 @@ multiply_adds(build(spec()))
 print(sorted({"torchvision", "timm", "torch._dynamo"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("name", ["small", "resnet32", "wrn28_2", "efficientnet_b0"])
+def test_a_blank_network_is_whole_once_loaded_and_draws_no_random_numbers(name):
+    settings, pixels = spec(name, bottleneck=True), torch.rand(2, 3, 8, 8)
+    network, state = build(settings).eval(), torch.get_rng_state()
+    loaded = blank(settings).eval()
+    assert torch.equal(torch.get_rng_state(), state)
+    loaded.load_state_dict(network.state_dict())
+    assert torch.equal(loaded(pixels), network(pixels))

@@ -158,6 +158,15 @@ def test_streamlining_changes_no_answer(name, more, norms_left):
     assert sum(isinstance(x, torch.nn.BatchNorm2d) for x in fast.modules()) == norms_left
 
 
+@pytest.mark.parametrize("name", ["resnet32", "tests.shipping.factories:ReadsTheNorm"])
+def test_members_leave_the_networks_as_they_were(name):
+    trained = network(name)
+    before = {key: value.clone() for key, value in trained.state_dict().items()}
+    Members([trained], LoadSettings(device="cpu", precision="bf16"))
+    torch.testing.assert_close(dict(trained.state_dict()), before, rtol=0, atol=0)
+    assert all(weight.requires_grad for weight in trained.parameters())
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_threads_keep_the_order_of_images_branches_and_networks(device):
     networks = [network("small", branches=2), network("tests.shipping.factories:plain")]
