@@ -1,6 +1,9 @@
 """How fast `predict` is on the CPU against a plain DataLoader-and-eager loop, and its memory.
 
 python -m benchmarks.predicting [--cases small-32,resnet18-224] [--scale 1] [--memory]
+
+Each case is a short job and a long one. To finish in four minutes, the command is timed on the
+short job and fp32 on the long one, unless --all-columns is given.
 """
 
 import argparse
@@ -12,16 +15,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-# Three members of a model, the side they see, the side of the JPEGs, and how many JPEGs.
+# Three members of a model, the side they see, the side of the JPEGs, and the long job's JPEGs.
 CASES = {
-    "small-8": ("small", 8, 8, 8000),
+    "small-8": ("small", 8, 8, 16000),
     "small-32": ("small", 32, 32, 6000),
     "small-224": ("small", 224, 400, 600),
-    "resnet18-32": ("resnet18", 32, 32, 500),
-    "resnet18-224": ("resnet18", 224, 400, 128),
+    "resnet18-32": ("resnet18", 32, 32, 640),
+    "resnet18-224": ("resnet18", 224, 400, 160),
 }
+JOBS = {"short": 1 / 8, "long": 1}
 MEMORY_IMAGES = 3000
 COMMAND = "-m", "dash_ray.predict"
 # Linux only. getrusage would not do: a child's peak starts from that of its parent.
@@ -99,25 +104,40 @@ def command(ship: Path, data: Path, out: Path, start: tuple[str, str] = COMMAND)
     return python(*start, ship, "--data", data, "--out", out, "--device", "cpu", "--overwrite")
 
 
-def speed(home: Path, case: str, scale: float) -> list[object]:
-    """Each time includes loading the members, listing the files and writing a CSV."""
+def speed(home: Path, case: str, job: str, flags: argparse.Namespace) -> list[object]:
+    """Each time includes loading the members, listing the files and writing a CSV.
+
+    The contenders take turns, and the best time of each counts.
+    """
     from dash_ray.predict import predict
 
-    stored, count = CASES[case][2], round(CASES[case][3] * scale)
+    stored, count = CASES[case][2], max(2, round(CASES[case][3] * JOBS[job] * flags.scale))
     ship, out = exported(home, case), home / "out.csv"
     data = crops(home / f"new-{stored}-{count}", stored, count, seed=1)
     few = crops(home / f"new-{stored}-2", stored, 2, seed=1)
-    given = {"out": out, "device": "cpu", "overwrite": True}
+    api = partial(predict, ship, out=out, device="cpu", overwrite=True)
     plain_loop(ship, few, out, 0)  # neither side pays for imports
-    precision = predict(ship, data=few, **given).precision
-    plain, workers = min((seconds(plain_loop, ship, data, out, n), n) for n in (0, 2))
-    auto = seconds(predict, ship, data=data, **given)
-    fp32 = seconds(predict, ship, data=data, precision="fp32", **given)
-    script = seconds(python, "-m", "benchmarks.predicting", "--plain", ship, data, out, workers)
-    whole = seconds(command, ship, data, out)
-    rates = [round(count / each) for each in (plain, auto)]
-    gains = [f"{gain:.2f}×" for gain in (plain / auto, plain / fp32, script / whole)]
-    return [case, count, *rates, precision, *gains, f"{script:.1f} s, {whole:.1f} s"]
+    precision = api(data=few).precision
+    first, workers = min((seconds(plain_loop, ship, data, out, n), n) for n in (0, 2))
+    given = ship, data, out, workers
+    runs = {"predict": partial(api, data=data), "plain": partial(plain_loop, *given)}
+    if precision != "fp32" and (job == "long" or flags.all_columns):
+        runs["fp32"] = partial(api, data=data, precision="fp32")
+    if job == "short" or flags.all_columns:
+        runs["script"] = partial(python, "-m", "benchmarks.predicting", "--plain", *given)
+        runs["command"] = partial(command, ship, data, out)
+    times = {name: [first] if name == "plain" else [] for name in runs}
+    for repeat in range(flags.repeats):
+        for name, run in runs.items():
+            if len(times[name]) == repeat:
+                times[name].append(seconds(run))
+    best = {name: min(each) for name, each in times.items()}
+    pairs = ("plain", "predict"), ("plain", "fp32"), ("script", "command")
+    gains = [f"{best[theirs] / best[ours]:.2f}×" if ours in best else "" for theirs, ours in pairs]
+    whole = ", ".join(f"{best[name]:.1f} s" for name in ("script", "command") if name in best)
+    rates = [round(count / best[name]) for name in ("plain", "predict")]
+    spread = max(max(each) / min(each) - 1 for each in times.values())
+    return [case, count, *rates, precision, *gains, whole, f"{spread:.0%}"]
 
 
 def memory(home: Path, count: int) -> list[object]:
@@ -136,6 +156,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", default=",".join(CASES))
     parser.add_argument("--scale", type=float, default=1, help="Multiplies the numbers of images.")
+    parser.add_argument("--repeats", type=int, default=2, help="How often each is timed.")
+    parser.add_argument("--all-columns", action="store_true", help="Time everything on both jobs.")
     parser.add_argument("--memory", action="store_true", help="Peak memory instead of speed.")
     parser.add_argument("--keep", type=Path, help="A folder in which to keep images and exports.")
     parser.add_argument("--plain", nargs=4, help=argparse.SUPPRESS)
@@ -155,8 +177,9 @@ def main() -> None:
             print_table(["images", "folder MB", "Parquet MB"], [memory(home, n) for n in counts])
         else:
             columns = ["case", "images", "plain/s", "predict/s", "precision", "API", "API in fp32"]
-            rows = [speed(home, case, flags.scale) for case in flags.cases.split(",")]
-            print_table([*columns, "command", "script, command"], rows)
+            cases = flags.cases.split(",")
+            rows = [speed(home, case, job, flags) for case in cases for job in JOBS]
+            print_table([*columns, "command", "script, command", "spread"], rows)
 
 
 if __name__ == "__main__":
