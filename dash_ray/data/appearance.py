@@ -29,16 +29,10 @@ def as_seen(image: Image.Image, size: int) -> Image.Image:
     profile, turn = image.info.get("icc_profile"), _turn(image)
     image = _opaque_eight_bit(image)
     image = image if turn is None else image.transpose(turn)
-    image = resized(image, size)
+    image = image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=2)
     if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
         return transform.apply(image).convert("L" if image.mode == "L" else "RGB")
     return image.convert("RGB") if image.mode == "CMYK" else image
-
-
-def resized(image: Image.Image, size: int) -> Image.Image:
-    if image.size == (size, size):
-        return image
-    return image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=2)
 
 
 def is_deep(image: Image.Image) -> bool:

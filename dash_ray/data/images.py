@@ -11,8 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from dash_ray.data.appearance import as_seen, eight_bit, is_deep, resized
-from dash_ray.data.bare_jpeg import bare_jpeg
+from dash_ray.data.appearance import as_seen, eight_bit, is_deep
 from dash_ray.data.files import File, file_at
 from dash_ray.errors import UserError
 
@@ -41,20 +40,18 @@ class Decoded(NamedTuple):
 
 
 def decode(picture: Picture, size: int, channels: int) -> Decoded:
-    # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
-    content, enough = _fetched(picture), 2 * size
-    if isinstance(content, bytes) and (bare := bare_jpeg(content, below=2 * enough)):
-        return Decoded(_pixels(resized(bare, size), channels), bare.size, [])
-    with _opened(content) as image:
+    with _opened(picture) as image:
         stored_size, remarks = image.size, _remarks(image)
         if image is not picture:
-            image.draft(None, (enough, enough))
-        return Decoded(_pixels(as_seen(image, size), channels), stored_size, remarks)
+            # A JPEG decodes several times faster at a fraction of its size.
+            image.draft(None, (2 * size, 2 * size))
+        pixels = np.array(as_seen(image, size).convert("L" if channels == 1 else "RGB"))
+    return Decoded(pixels.reshape(size, size, channels), stored_size, remarks)
 
 
 def measure(picture: Picture) -> tuple[int, int]:
     """Width and height, from the header alone."""
-    with _opened(_fetched(picture)) as image:
+    with _opened(picture) as image:
         return image.size
 
 
@@ -76,24 +73,14 @@ def _remarks(image: Image.Image) -> list[str]:
     return remarks
 
 
-def _pixels(image: Image.Image, channels: int) -> np.ndarray:
-    mode = "L" if channels == 1 else "RGB"
-    content = (image if image.mode == mode else image.convert(mode)).tobytes()
-    return np.ndarray((image.height, image.width, channels), np.uint8, bytearray(content))
-
-
-def _fetched(picture: Picture) -> bytes | Image.Image | np.ndarray:
+@contextmanager
+def _opened(picture: Picture) -> Iterator[Image.Image]:
     if isinstance(picture, str | os.PathLike):
         picture = file_at(os.fspath(picture))
     if isinstance(picture, File):
         if not picture.exists:
             raise CorruptImage("no such file")
-        return picture.read()
-    return picture
-
-
-@contextmanager
-def _opened(picture: bytes | Image.Image | np.ndarray) -> Iterator[Image.Image]:
+        picture = picture.read()
     too_large = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
         image = _as_image(picture)
