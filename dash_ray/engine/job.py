@@ -27,6 +27,8 @@ class Job:
     fingerprint: str
     """Of the data as the driver read it."""
     label: str = "Training"
+    objective: str | None = None
+    """The validation score that a search ranks the job by."""
     score_test: bool = True
     only_scores: bool = False
     """Whether every epoch is trained already."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from dash_ray.engine.exchange import Exchange
+from dash_ray.engine.job import Job
 from dash_ray.errors import UserError
 from dash_ray.methods.learner import Learner
 from dash_ray.results import tensors
@@ -12,7 +13,6 @@ from dash_ray.results.events import EventFile
 from dash_ray.results.folder import HISTORY
 from dash_ray.results.run import Epoch
 from dash_ray.results.tensors import Tensors
-from dash_ray.storage import Folder
 
 _writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
 
@@ -20,10 +20,10 @@ _writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
 class Saver:
     """Each worker saves its own learners; the first also keeps the history and the events."""
 
-    def __init__(self, run: Folder, exchange: Exchange) -> None:
-        self._run, self._exchange = run, exchange
-        self._checkpoints = Checkpoints(run, exchange.learners)
-        self._events = EventFile(run)
+    def __init__(self, job: Job, exchange: Exchange) -> None:
+        self._run, self._objective, self._exchange = job.run, job.objective, exchange
+        self._checkpoints = Checkpoints(job.run, exchange.learners)
+        self._events = EventFile(job.run)
         self._pending: Future[None] | None = None
 
     def stored_history(self) -> list[Epoch]:
@@ -36,7 +36,7 @@ class Saver:
             if len(history) < latest:
                 raise UserError(f"{self._run / HISTORY} is missing or cut short. Restore it.")
             for epoch in history:
-                self._events.add_epoch(epoch)
+                self._events.add_epoch(epoch, self._objective)
         return self._exchange.objects([history] * len(self._exchange.local))[0]
 
     def restore(self, learner: Learner, epoch: int) -> None:
@@ -67,7 +67,7 @@ class Saver:
         if self._exchange.rank == 0:
             # Before the weights, so that the history is never behind a complete checkpoint.
             self._run.write_json(HISTORY, history)
-            self._events.add_epoch(history[-1])
+            self._events.add_epoch(history[-1], self._objective)
             self._events.save()
         for index, state in states.items():
             self._checkpoints.write(len(history), index, tensors.encode(state))

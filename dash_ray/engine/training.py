@@ -47,7 +47,7 @@ class Training:
             len(self.dataset.classes),
             feed.steps(self.batch_size),
         )
-        self.saver = Saver(job.run, exchange)
+        self.saver = Saver(job, exchange)
         self.history = self.saver.stored_history()
         self._reported = 0
         self._val_logits: Tensor | None = None

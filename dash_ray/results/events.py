@@ -28,12 +28,14 @@ class EventFile:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
         self._add(Event(wall_time=wall_time, step=step, summary=Summary(value=values)))
 
-    def add_epoch(self, epoch: Mapping[str, Any]) -> None:
+    def add_epoch(self, epoch: Mapping[str, Any], objective: str | None) -> None:
         scalars = {
             f"{part}/{name}": value
             for part in ("train", "val")
             for name, value in epoch[part].items()
         }
+        if objective:  # sorts first, so the HParams tab shows it at once
+            scalars[f"objective/{objective}"] = epoch["val"][objective]
         self.add_scalars(scalars, epoch["epoch"], epoch["finished_at"])
 
     def save(self) -> None:

@@ -129,6 +129,7 @@ class SearchPlan:
             load(data_settings(config)) if own_images else self._dataset,
             self.search.run(trial).folder,
             label=f"Trial {trial.number}",
+            objective=self.search.config.objective,
             score_test=False,
             verdicts=tuple(rung_epochs(config.epochs)) if prunable else (),
         )

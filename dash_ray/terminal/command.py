@@ -1,9 +1,12 @@
 """A command line made from a settings class and an API function. It imports nothing slow."""
 
 import argparse
+import atexit
+import gc
 import inspect
 import io
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -28,6 +31,9 @@ class Command(Generic[Result]):
     """The name and help of the function's positional argument, if the command takes one."""
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
+        # Collecting torch's objects, as they are imported and again at exit, takes a second.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         _log_to_screen()
         if isinstance(sys.stdout, io.TextIOWrapper):  # class names may not fit a job's locale
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -40,6 +46,9 @@ class Command(Generic[Result]):
         except KeyboardInterrupt:
             print("Interrupted.", file=sys.stderr)
             sys.exit(130)
+        except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
 
     def _read(self, arguments: Sequence[str] | None) -> dict[str, Any]:
         parser = _Parser(

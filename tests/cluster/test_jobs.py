@@ -32,7 +32,7 @@ def test_a_submitted_search_on_a_cluster_that_fits_one_trial(cluster, tmp_path):
     for trial, row in zip(search.trials, rows, strict=True):
         assert ("test" in search.run(trial).metrics) == (trial is search.winner)
         events = EventAccumulator(str(search.run(trial).folder)).Reload()
-        assert events.Tensors("val/cal_nll")[-1].step == 2
+        assert events.Tensors("objective/cal_nll")[-1].step == 2
         content = events.SummaryMetadata(SESSION_START_INFO_TAG).plugin_data.content
         shown = parse_session_start_info_plugin_data(content).hparams
         assert set(shown) == set(trial.values)
