@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import update_bn
 
 from dash_ray.config.models import NetworkSpec
 from dash_ray.data.dataset import Split
@@ -80,6 +81,11 @@ class Training:
         self.method.setup(learner)
         if self.history:
             self.saver.restore(learner, len(self.history))
+        elif not spec.pretrained:
+            # BatchNorm's statistics start at 0 and 1, which a short run never averages away.
+            batch = next(self.feed.training(self.batch_size, self.method.data_seed(learner), 0))
+            with acceleration.autocast():
+                update_bn([batch], network)
         return learner
 
     def _epoch(self, on_step: Callable[[float], None]) -> Epoch:

@@ -85,6 +85,11 @@ def test_new_radii_and_rates_compile_nothing(tmp_path):
     assert not counters["graph_break"]
 
 
+def test_a_run_of_a_dozen_steps_predicts_what_it_has_learnt(tmp_path):
+    run = tiny_run(tmp_path, max_images=None, batch_size=128, epochs=1, members=1)
+    assert run.metrics["val"]["accuracy"] > 0.6  # with BatchNorm's own start, it is at chance
+
+
 def test_divergence_is_named(tmp_path):
     with pytest.raises(Diverged, match="diverged in epoch 1"):
         tiny_run(tmp_path, lr=1e30)
