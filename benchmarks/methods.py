@@ -29,16 +29,16 @@ CASES: dict[str, dict[str, Any]] = {name: {"method": name} for name in METHODS} 
 WARM_UP_STEPS = 5  # on a GPU, the graph is captured by then
 
 
-def steps(folder: Path, model: str, repeats: int) -> None:
+def steps(folder: Path, model: str, repeats: int, names: list[str]) -> None:
     """The methods take turns, a step each, so that a busy moment slows them all alike."""
     base = TrainConfig(model=(model,), image_size=32, epochs=1000, compile=False)
     feed = Feed(prepare.open_data(base), local_device("auto"))
     batch = Batch(*next(feed.training(base.batch_size, 0, 0)))
     trainings = {}
-    for name, settings in CASES.items():
-        job = prepare.open_job(base.replace(**settings), feed.dataset, Folder.at(folder / name))
+    for name in dict.fromkeys(["sgd", *names]):
+        job = prepare.open_job(base.replace(**CASES[name]), feed.dataset, Folder.at(folder / name))
         trainings[name] = Training(job, feed, Exchange(job.config.learners), "benchmark")
-    seconds: dict[str, list[float]] = {name: [] for name in CASES}
+    seconds: dict[str, list[float]] = {name: [] for name in trainings}
     warm_up = WARM_UP_STEPS if feed.device.type == "cuda" else 2
     for step in range(warm_up + repeats):
         for name, training in trainings.items():
@@ -72,6 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=["steps", "digits", "fashion"])
     parser.add_argument("--model", default="small", help="for steps")
+    parser.add_argument("--methods", nargs="+", default=[*CASES], choices=CASES, help="for steps")
     parser.add_argument("--repeats", type=int, default=9, help="for steps")
     parser.add_argument("--data", default="/usr/share/datasets/fashion-mnist", help="for fashion")
     parser.add_argument("--max-images", type=int, default=3000, help="for fashion")
@@ -80,7 +81,7 @@ def main() -> None:
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     with tempfile.TemporaryDirectory() as scratch:
         if flags.table == "steps":
-            steps(Path(scratch), flags.model, flags.repeats)
+            steps(Path(scratch), flags.model, flags.repeats, flags.methods)
         elif flags.table == "digits":
             scores(Path(scratch), "val", epochs=20)
         else:

@@ -2,6 +2,7 @@
 
 import os
 
+import psutil
 import torch
 from torch import nn
 
@@ -23,3 +24,20 @@ def out_of_memory(classes):
 
 def killed_by_the_kernel(classes):
     return nn.Sequential(_Hungry(lambda: os.kill(os.getpid(), 9)), nn.Linear(64, classes))
+
+
+def killed_while_saving(classes):
+    """The first worker to save a second epoch dies with half of the file written."""
+    from dash_ray.results.checkpoints import Checkpoints
+
+    write = Checkpoints.write
+
+    def half_write(self, epoch, learner, content):
+        if (epoch, learner) == (2, 1) and "killed" not in self.run.names():
+            self.run.write("killed", b"")
+            os.fsync = lambda file: (os.ftruncate(file, len(content) // 2), os.kill(os.getpid(), 9))
+        write(self, epoch, learner, content)
+
+    if "RayTrainWorker" in psutil.Process().cmdline()[0]:
+        Checkpoints.write = half_write
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, classes))

@@ -12,7 +12,7 @@ import yaml
 from dash_ray.results.run import Run
 from dash_ray.search.folder import Search
 from tests.processes import Child, command, plain_environment, until
-from tests.support import saved_state, tiny_run
+from tests.support import TINY, saved_state, tiny_run
 
 
 def epochs_after(run, count):
@@ -69,6 +69,20 @@ def test_trials_that_diverge_or_run_out_of_memory_fail_alone(cluster, tmp_path):
     assert sum("Out of memory" in error for error in errors) == 1
     assert sum("died 3 times" in error for error in errors) == 1
     assert sum("diverged" in error for error in errors) == 5
+
+
+def test_a_kill_during_a_checkpoint_changes_nothing(cluster, tmp_path):
+    settings = TINY | {
+        "model": "tests.cluster.faulty:killed_while_saving",
+        "members": 2,
+        "epochs": 4,
+    }
+    flags = [f"--{name}={value}" for name, value in settings.items()]
+    with command("train", *flags, "--out", tmp_path / "a", env=cluster) as train:
+        assert "lost a worker" in train.finish()
+    tiny_run(tmp_path / "b", **settings)
+    torch.testing.assert_close(saved_state(tmp_path / "a", 2), saved_state(tmp_path / "b", 2))
+    assert len(list((tmp_path / "a/checkpoints").iterdir())) == 2
 
 
 def test_embedded_ray_is_private_and_a_killed_run_equals_an_unbroken_one(tmp_path):
