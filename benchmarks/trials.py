@@ -28,8 +28,12 @@ def stock_seconds(trials: int) -> float:
             name = f"train-{tune.get_context().get_trial_id()}"
             TorchTrainer(
                 lambda: ray.train.report({"loss": 0.0}),
-                scaling_config=ray.train.ScalingConfig(2, resources_per_worker={"CPU": 0.5}),
-                run_config=ray.train.RunConfig(name, storage, callbacks=[TuneReportCallback()]),
+                scaling_config=ray.train.ScalingConfig(
+                    num_workers=2, resources_per_worker={"CPU": 0.5}
+                ),
+                run_config=ray.train.RunConfig(
+                    name=name, storage_path=storage, callbacks=[TuneReportCallback()]
+                ),
             ).fit()
 
         started = time.perf_counter()
