@@ -8,12 +8,14 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from benchmarks import baselines
 from dash_ray.config.train import TrainConfig
 from dash_ray.engine.acceleration import Acceleration
 from dash_ray.engine.cuda import GraphStepper
 from dash_ray.methods.base import Method
 from dash_ray.methods.dash import Dash
 from dash_ray.methods.sam import Sam
+from tests.methods.samples import perceptron, random_batches
 from tests.support import take_steps
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "fixtures/dash-steps.json").read_text())
@@ -189,3 +191,16 @@ def test_adamw_matches_torch():
         adamw.loss(plain(inputs), labels).backward()
         optimizer.step()
     torch.testing.assert_close(network.state_dict(), plain.state_dict())
+
+
+def test_the_benchmarks_baseline_takes_the_same_steps():
+    ours = method(Dash, gamma_c=0.1)
+    networks = [perceptron().double() for _ in range(3)]
+    twins = copy.deepcopy(networks)
+    batches = [(inputs.double(), labels) for inputs, labels in random_batches(3)]
+    take_steps(ours, networks, batches)
+    optimizers = [baselines.sgd(twin, ours.config) for twin in twins]
+    for inputs, labels in batches:
+        baselines.dash_step(twins, optimizers, lambda i, x=inputs: twins[i](x), labels, ours.config)
+    for network, twin in zip(networks, twins, strict=True):
+        torch.testing.assert_close(network.state_dict(), twin.state_dict(), atol=1e-9, rtol=0)
