@@ -77,9 +77,8 @@ def dash_step(
 
 
 def sgd(network: nn.Module, config: TrainConfig) -> torch.optim.Optimizer:
-    return torch.optim.SGD(
-        network.parameters(), config.lr, config.momentum, weight_decay=config.weight_decay
-    )
+    options = config.model_dump(include={"lr", "momentum", "weight_decay", "nesterov"})
+    return torch.optim.SGD(network.parameters(), **options)
 
 
 def epoch_seconds(

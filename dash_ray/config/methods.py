@@ -61,7 +61,7 @@ METHODS = {
     "dst": MethodInfo(
         "dash_ray.methods.dst:Dst",
         SPARSITY,
-        lambda members: {"milestones": (0.5, 0.75), "lr_decay": 0.1},
+        lambda members: {"schedule": "step", "milestones": (0.5, 0.75), "lr_decay": 0.1},
     ),
     "edst": MethodInfo(
         "dash_ray.methods.edst:Edst",

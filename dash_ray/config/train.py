@@ -11,8 +11,8 @@ from dash_ray.config.models import BRANCHING, ModelSettings
 from dash_ray.errors import UserError
 
 RECIPES: dict[str, dict[str, Any]] = {
-    "sgd": {"lr": 0.1, "weight_decay": 5e-4, "schedule": "step"},
-    "adamw": {"lr": 1e-3, "weight_decay": 0.05, "schedule": "cosine"},
+    "sgd": {"lr": 0.1, "weight_decay": 0.002},
+    "adamw": {"lr": 1e-3, "weight_decay": 0.05},
 }
 
 
@@ -36,7 +36,7 @@ class RecipeSettings(Settings):
     """Learning rate. Default: 0.1 for sgd, 0.001 for adamw; twice that for snapshot."""
 
     schedule: Word[Literal["step", "cosine", "constant"]] | None = None
-    """step, cosine or constant. Default: step for sgd, cosine for adamw."""
+    """step, cosine or constant. Default: cosine; step for dst, or with milestones or lr_decay."""
 
     milestones: CommaList[Share] = (0.3, 0.6, 0.8)
     """Shares of the run at which the step schedule lowers the rate. Default: 0.3,0.6,0.8; for
@@ -48,11 +48,11 @@ class RecipeSettings(Settings):
     momentum: Share = 0.9
     """SGD's momentum, or AdamW's first beta."""
 
-    nesterov: bool = False
+    nesterov: bool = True
     """Use Nesterov's momentum in SGD."""
 
     weight_decay: NonNegativeFloat | None = None
-    """Default: 0.0005 for sgd, 0.05 for adamw."""
+    """Default: 0.002 for sgd, 0.05 for adamw."""
 
     label_smoothing: Share = 0.1
     """Share of each label that is spread over all classes."""
@@ -160,7 +160,8 @@ class TrainConfig(RunSettings, RecipeSettings, MethodSettings, ModelSettings, Da
         """A copy with a value for every setting whose default depends on another."""
         chosen = {key: value for key, value in self.given().items() if value is not None}
         optimizer = self.optimizer or ("adamw" if self.pretrained else "sgd")
-        defaults = {"optimizer": optimizer, **RECIPES[optimizer]}
+        schedule = "step" if {"milestones", "lr_decay"} & set(chosen) else "cosine"
+        defaults = {"optimizer": optimizer, "schedule": schedule, **RECIPES[optimizer]}
         defaults["lr"] *= self.info.lr_scale
         if len(self.model) > 1:
             defaults["members"] = len(self.model)

@@ -35,7 +35,7 @@ def test_the_optimiser_follows_the_schedule_across_a_resume(tmp_path, monkeypatc
         step(self, *args, **kwargs)
 
     monkeypatch.setattr(Optimizer, "step", watched)
-    job = tiny_job(tmp_path, members=1)
+    job = tiny_job(tmp_path, members=1, schedule="step")
     advance(job, 1)
     advance(job, 1)
     assert rates == pytest.approx([0.1] * 3 + [0.02] * 3 + [0.004] * 2 + [0.0008] * 2)

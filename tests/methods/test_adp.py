@@ -14,7 +14,8 @@ def test_a_step_descends_the_joint_loss():
     torch.manual_seed(0)
     networks = nn.ModuleList(perceptron() for _ in range(3))
     plain, [(inputs, labels)] = copy.deepcopy(networks), random_batches(1)
-    take_steps(method_for("adp", weight_decay=0, label_smoothing=0), networks, [(inputs, labels)])
+    adp = method_for("adp", weight_decay=0, label_smoothing=0, nesterov=False)
+    take_steps(adp, networks, [(inputs, labels)])
 
     logits = torch.stack([network(inputs) for network in plain], 1)
     entropy = torch.distributions.Categorical(logits.softmax(-1).mean(1)).entropy().mean()

@@ -23,7 +23,8 @@ CASES = range(len(REFERENCE["cases"]))
 
 
 def method(kind, classes=5, **settings):
-    config = TrainConfig.parse({"schedule": "constant", "epochs": 1, **settings}).resolved()
+    recipe = {"schedule": "constant", "nesterov": False, "weight_decay": 5e-4, "epochs": 1}
+    config = TrainConfig.parse(recipe | settings).resolved()
     return kind(config, classes, steps_per_epoch=100)
 
 
@@ -183,7 +184,7 @@ def test_adamw_matches_torch():
     (network,), batches = networks_and_batches(members=1)
     network[3].p = 0
     plain = copy.deepcopy(network)
-    adamw = method(Method, optimizer="adamw")
+    adamw = method(Method, optimizer="adamw", weight_decay=None)
     take_steps(adamw, [network], batches)
     optimizer = torch.optim.AdamW(plain.parameters(), lr=1e-3, weight_decay=0.05)
     for inputs, labels in batches:
@@ -194,7 +195,7 @@ def test_adamw_matches_torch():
 
 
 def test_the_benchmarks_baseline_takes_the_same_steps():
-    ours = method(Dash, gamma_c=0.1)
+    ours = method(Dash, gamma_c=0.1, nesterov=True)
     networks = [perceptron().double() for _ in range(3)]
     twins = copy.deepcopy(networks)
     batches = [(inputs.double(), labels) for inputs, labels in random_batches(3)]

@@ -59,12 +59,27 @@ def test_a_recipe_parses_back_to_itself(method, members, keys):
 def test_unused_settings_change_nothing(tmp_path, method):
     assert set(MethodSettings.model_fields) - {"method"} <= set(OTHER)
     base = {"method": method, "members": 2, "epochs": 1}
+    base["schedule"] = tiny_config(**base).resolved().schedule
     changes = {key: OTHER[key] for key in tiny_config(**base).unused()}
     states = []
     for name, chosen in {"a": base, "b": base | changes}.items():
         advance(job := tiny_job(tmp_path / name, **chosen), 1)
         states.append(saved_state(tmp_path / name, job.config.learners))
     torch.testing.assert_close(*states, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "schedule"),
+    [
+        ({}, "cosine"),
+        ({"method": "dst"}, "step"),
+        ({"milestones": "0.5"}, "step"),
+        ({"lr_decay": 0.1, "pretrained": True, "model": "timm/resnet18"}, "step"),
+        ({"milestones": "0.5", "schedule": "constant"}, "constant"),
+    ],
+)
+def test_the_schedule_follows_from_the_other_settings(chosen, schedule):
+    assert TrainConfig.parse(chosen).resolved().schedule == schedule
 
 
 @pytest.mark.parametrize(
