@@ -57,7 +57,7 @@ def epoch_cost(config: TrainConfig, dataset: Dataset) -> float:
     with suppress(TrainingError):  # which the run itself reports
         # Only then does DICE know what its discriminator adds to a step.
         method.setup(Learner(0, networks[specs[0]], config))
-    return method.passes * sum(forward[spec] for spec in specs)
+    return method.mean_passes * sum(forward[spec] for spec in specs)
 
 
 def _method(config: TrainConfig, dataset: Dataset) -> Method:

@@ -43,7 +43,7 @@ def _delta(members: int) -> float:
     return (0.1, 0.1, 0.15, 0.2, 0.22, 0.25)[min(members, 6) - 1]
 
 
-SHARPNESS = ("adaptive", "rho1")
+SHARPNESS = ("adaptive", "rho1", "sharp_from")
 DIVERSITY = ("form", "rho2", "tau", "gamma_c")
 SPARSITY = ("sparsity", "prune_share", "prune_every")
 BOTTLENECK = ("branched", "log_beta", "log_beta_at")
@@ -132,6 +132,10 @@ class MethodSettings(Settings):
 
     rho1: NonNegativeFloat | None = None
     """Radius of the step towards higher loss. Default: 0.3 if adaptive, else 0.05."""
+
+    sharp_from: Share = 0.0
+    """Share of the epochs that sam and dash first train as a plain deep ensemble, at half the
+    cost of the others."""
 
     form: Word[Literal["combined", "two_radius"]] = "combined"
     """How DASH adds diversity: combined (2 backward passes) or two_radius (3)."""

@@ -1,5 +1,6 @@
 """The settings of one training run."""
 
+import math
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
@@ -155,6 +156,12 @@ class TrainConfig(RunSettings, RecipeSettings, MethodSettings, ModelSettings, Da
     def learners(self) -> int:
         """How many networks train at once."""
         return 1 if self.info.trajectory else self._members // self.branches
+
+    @property
+    def plain_epochs(self) -> int:
+        """How many epochs come before the sharpness-aware ones, which the last always is."""
+        share = self.sharp_from if "sharp_from" in self.info.settings else 0
+        return min(self.epochs - 1, math.ceil(round(share * self.epochs, 6)))
 
     def resolved(self) -> Self:
         """A copy with a value for every setting whose default depends on another."""

@@ -97,10 +97,10 @@ def _measure(config: TrainConfig, dataset: Dataset) -> tuple[float, float, str]:
                 pass
         training.saver.wait()
     times = times[min(UNTIMED_STEPS - 1, len(times) - 2) :]
-    passes = training.method.passes
+    passes = training.stepper.method.passes
     step_flops = passes * training.batch_size * sum(flops for _, flops in _sizes(config, dataset))
     rate = step_flops * (len(times) - 1) / (times[-1] - times[0])
-    return passes, rate, "GPU" if device.type == "cuda" else "CPU"
+    return training.method.mean_passes, rate, "GPU" if device.type == "cuda" else "CPU"
 
 
 def _size(count: float) -> str:

@@ -56,7 +56,8 @@ class Training:
         self.learners = [self._learner(index) for index in exchange.local]
         self.predictor = Predictor(feed, exchange, self._accelerations, self.batch_size)
         graphs = feed.device.type == "cuda" and self.config.cuda_graphs
-        self.stepper = (GraphStepper if graphs else Stepper)(self.method, self.learners, exchange)
+        kind = GraphStepper if graphs else Stepper
+        self.stepper = kind(self.method.during(0), self.learners, exchange)
 
     def advance(self, on_step: Callable[[float], None]) -> Report:
         """Train an epoch if one is left, and end the job after the last."""
@@ -83,7 +84,8 @@ class Training:
             self.saver.restore(learner, len(self.history))
         elif not spec.pretrained:
             # BatchNorm's statistics start at 0 and 1, which a short run never averages away.
-            batch = next(self.feed.training(self.batch_size, self.method.data_seed(learner), 0))
+            seed = self.method.during(0).data_seed(learner)
+            batch = next(self.feed.training(self.batch_size, seed, 0))
             with acceleration.autocast():
                 update_bn([batch], network)
         return learner
@@ -91,7 +93,9 @@ class Training:
     def _epoch(self, on_step: Callable[[float], None]) -> Epoch:
         epoch, steps = len(self.history), self.method.steps_per_epoch
         started = time.perf_counter()
-        seeds = [self.method.data_seed(learner) for learner in self.learners]
+        if (method := self.method.during(epoch)) is not self.stepper.method:
+            self.stepper = type(self.stepper)(method, self.learners, self.exchange)
+        seeds = [method.data_seed(learner) for learner in self.learners]
         streams = {seed: self.feed.training(self.batch_size, seed, epoch) for seed in seeds}
         for step in range(steps):
             batches = {seed: Batch(*next(stream)) for seed, stream in streams.items()}
@@ -105,7 +109,7 @@ class Training:
             raise self._diverged("most steps overflowed")
         train = {name: fmean(total[name] for total in totals) / steps for name in totals[0]}
         train["skipped"] = sum(total["skipped"] for total in totals)
-        train["lr"] = self.method.rate((epoch + 1) * steps - 1)
+        train["lr"] = method.rate((epoch + 1) * steps - 1)
         train["images_per_second"] = images / seconds
         return {
             "epoch": epoch + 1,
@@ -113,7 +117,7 @@ class Training:
             "val": self._validate(last=epoch + 1 == self.config.epochs),
             "seconds": time.perf_counter() - started,
             "finished_at": time.time(),
-            "tflops": self.method.passes * images * sum(x["flops"] for x in places) / 1e12,
+            "tflops": method.passes * images * sum(x["flops"] for x in places) / 1e12,
             "workers": self.exchange.workers,
             "learners": list(places),
         }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
@@ -74,6 +75,14 @@ class Method:
                 self, logits.flatten(0, 1), labels_B.repeat(len(logits))
             )
         return F.cross_entropy(logits, labels_B, label_smoothing=self.config.label_smoothing)
+
+    def during(self, epoch: int) -> "Method":
+        """The method whose batches and steps make up this epoch, counted from 0."""
+        return self
+
+    @property
+    def mean_passes(self) -> float:
+        return fmean(self.during(epoch).passes for epoch in range(self.config.epochs))
 
     def rate(self, step: int) -> float:
         return scheduled_rate(self.config, step / self.steps)

@@ -1,9 +1,12 @@
 """Sharpness-aware minimisation: descend along the gradient found a step uphill."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
 from dash_ray.methods.base import Batch, Method, Rounds
+from dash_ray.methods.deep_ensemble import DeepEnsemble
 from dash_ray.methods.learner import Learner
 
 
@@ -22,6 +25,14 @@ class Sam(Method):
         learner.descend(self.gradient_at(learner, uphill, batch))
         learner.record(loss=loss)
         return None
+
+    def during(self, epoch: int) -> Method:
+        return self._plain if epoch < self.config.plain_epochs else self
+
+    @cached_property
+    def _plain(self) -> Method:
+        config = self.config.model_copy(update={"method": "deep_ensemble"})
+        return DeepEnsemble(config, self.classes, self.steps_per_epoch)
 
     def scaled(self, learner: Learner, vector: Tensor) -> Tensor:
         """Tv. Adaptive SAM has T = diag|θ|, whose signs cancel wherever it is used."""

@@ -139,7 +139,7 @@ class SearchPlan:
     def _hopeless(self, trial: Trial, rung: float) -> bool:
         others = (x for x in self.search.trials if x is not trial and x.state != "failed")
         peers = [x.rungs[str(rung)] for x in others if str(rung) in x.rungs]
-        return hopeless(rung, trial.rungs[str(rung)], peers)
+        return hopeless(rung, trial.rungs[str(rung)], peers, self._space.options)
 
     def _end(self, job: Job, state: State) -> None:
         trial, epochs = self._running.pop(job.run)

@@ -1,5 +1,7 @@
 """What every method must do. Placement on Ray's workers is in tests/cluster/test_placement.py."""
 
+from collections import defaultdict
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -99,21 +101,23 @@ class Recorder(TorchDispatchMode):
 
 @every_method
 def test_routine_steps_could_replay_one_graph(tmp_path, monkeypatch, settings):
-    run, routine = Stepper._run, []
+    run, routine = Stepper._run, defaultdict(list)
 
     def watched(self, step, batches):
         with Recorder() as recorder:
             run(self, step, batches)
         kept = [(x.weights, *x.state.values(), *x.optimizer.state.values()) for x in self.learners]
         if step > 0 and self.method.is_routine(step):
-            routine.append(
+            routine[self].append(
                 (recorder.calls, tree_map_only(torch.Tensor, torch.Tensor.data_ptr, kept))
             )
 
     monkeypatch.setattr(Stepper, "_run", watched)
     state_after(tmp_path, 2, **settings)
-    assert len(routine) >= 4
-    assert all(step == routine[0] for step in routine)
+    assert routine
+    for steps in routine.values():  # each stepper captures its own graph
+        assert len(steps) >= 4
+        assert all(step == steps[0] for step in steps)
 
 
 @pytest.mark.parametrize("method", METHODS)

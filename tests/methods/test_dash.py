@@ -16,7 +16,7 @@ from dash_ray.methods.base import Method
 from dash_ray.methods.dash import Dash
 from dash_ray.methods.sam import Sam
 from tests.methods.samples import perceptron, random_batches
-from tests.support import take_steps
+from tests.support import take_steps, tiny_run
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "fixtures/dash-steps.json").read_text())
 CASES = range(len(REFERENCE["cases"]))
@@ -205,3 +205,21 @@ def test_the_benchmarks_baseline_takes_the_same_steps():
         baselines.dash_step(twins, optimizers, lambda i, x=inputs: twins[i](x), labels, ours.config)
     for network, twin in zip(networks, twins, strict=True):
         torch.testing.assert_close(network.state_dict(), twin.state_dict(), atol=1e-9, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["sam", "dash"])
+def test_the_epochs_before_sharp_from_are_a_deep_ensembles(tmp_path, name):
+    late = tiny_run(tmp_path / "a", method=name, sharp_from=0.6, epochs=3).history
+    plain = tiny_run(tmp_path / "b", method="deep_ensemble", epochs=3).history
+    pairs = list(zip(late, plain, strict=True))
+    assert [a["val"] == b["val"] for a, b in pairs] == [True, True, False]
+    assert [a["tflops"] / b["tflops"] for a, b in pairs] == [1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("share", "epochs", "plain"), [(0, 20, 0), (0.7, 10, 7), (0.7, 5, 4), (0.99, 3, 2), (0.5, 1, 0)]
+)
+def test_sharp_from_rounds_up_but_leaves_the_last_epoch(share, epochs, plain):
+    late = method(Dash, sharp_from=share, epochs=epochs)
+    assert late.config.plain_epochs == plain
+    assert late.mean_passes == pytest.approx(6 - 3 * plain / epochs)

@@ -6,6 +6,7 @@ VARIANTS = {name: {"method": name} for name in METHODS} | {
     "dash-two-radius": {"method": "dash", "form": "two_radius"},
     "dash-adamw": {"method": "dash", "optimizer": "adamw", "lr": 1e-4, "adaptive": False},
     "dash-gamma": {"method": "dash", "gamma": 0.5},
+    "dash-late": {"method": "dash", "sharp_from": 0.5},
     "adp-branched": {"method": "adp", "branched": True},
     "dice-branched": {"method": "dice", "branched": True},
 }

@@ -126,3 +126,10 @@ def test_the_leader_is_never_pruned_nor_anything_after_one_epoch(epochs):
         assert 1 < epoch < epochs
         assert not hopeless(rung, 0.1, [0.2] * 50)
         assert hopeless(rung, 0.3, [0.2] * 50)
+
+
+def test_a_trial_may_lag_a_little_where_the_rate_or_the_decay_is_searched():
+    peers = [1.82] * 5
+    assert hopeless(0.45, 1.96, peers, searched={"rho1"})
+    assert not hopeless(0.45, 1.96, peers, searched={"rho1", "weight_decay"})
+    assert hopeless(0.45, 2.31, peers, searched={"rho1", "weight_decay"})
