@@ -31,7 +31,7 @@ WARM_UP_STEPS = 5  # on a GPU, the graph is captured by then
 
 def steps(folder: Path, model: str, repeats: int, names: list[str]) -> None:
     """The methods take turns, a step each, so that a busy moment slows them all alike."""
-    base = TrainConfig(model=(model,), image_size=32, epochs=1000, compile=False)
+    base = TrainConfig(model=(model,), image_size=32, epochs=1000, compile=False, sharp_from=0)
     feed = Feed(prepare.open_data(base), local_device("auto"))
     batch = Batch(*next(feed.training(base.batch_size, 0, 0)))
     trainings = {}
@@ -85,7 +85,7 @@ def main() -> None:
         elif flags.table == "digits":
             scores(Path(scratch), "val", epochs=20)
         else:
-            sizes = {"max_images": flags.max_images, "epochs": flags.epochs}
+            sizes = {"max_images": flags.max_images, "epochs": flags.epochs, "image_size": 16}
             scores(Path(scratch), "test", data=flags.data, **sizes)
 
 

@@ -59,7 +59,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="cifar100")
     parser.add_argument("--model", default="small")
-    config = TrainConfig.parse(vars(parser.parse_args()) | {"members": WORKERS, "compile": False})
+    fixed = {"members": WORKERS, "compile": False, "sharp_from": 0}
+    config = TrainConfig.parse(vars(parser.parse_args()) | fixed)
     os.environ.update(KEEP_FREED_MEMORY)
     with tempfile.TemporaryDirectory() as scratch:
         job = prepare.open_job(config, prepare.open_data(config), Folder.at(scratch) / "run")

@@ -26,33 +26,33 @@ from dash_ray.terminal.tables import print_table
 
 WORKLOAD = Path(__file__).parent / "workloads/cifar100.yaml"
 PLAIN = {"method": "deep_ensemble"}
-IDEA = {"method": "benchmarks.ideas:Ideas", "rho1": 1}
+PAPER_RECIPE = {"schedule": "step", "nesterov": False, "weight_decay": 0.0005}
+THROUGHOUT = {"sharp_from": 0, "rho1": 1}
+# One network on all of CIFAR-100, which it is too small and too briefly trained to fit.
+UNDERFIT = {"max_classes": None, "max_images": None, "val_fraction": 0.1, "members": 1}
+UNDERFIT |= {"method": "sam", "epochs": 12, "batch_size": 128}
+RECIPES: dict[str, dict[str, Any]] = {
+    "paper-recipe": PAPER_RECIPE,
+    "decay-0.0005": {"weight_decay": 0.0005},
+    "decay-0.005": {"weight_decay": 0.005},
+}
 ROWS: dict[str, dict[str, Any]] = {
     "deep_ensemble": PLAIN,
-    "sam-0.1": {"method": "sam", "rho1": 0.1},
-    "sam-0.3": {"method": "sam", "rho1": 0.3},
-    "sam-1": {"method": "sam", "rho1": 1},
-    "dash-0.3": {"rho1": 0.3},
-    "dash-1": {"rho1": 1},
-    "reversed": {"rho1": 1, "rho2": -1},
-    "tripled": {"rho1": 1, "rho2": 3},
-    "cold": {"rho1": 1, "tau": 0.15},
-    "warm": {"rho1": 1, "tau": 2},
-    "two-radius": {"rho1": 0.7, "form": "two_radius"},
-    "from-0.7": {"rho1": 1, "sharp_from": 0.7},
-    "from-0.7-sam": {"method": "sam", "rho1": 1, "sharp_from": 0.7},
-    "from-0.7-wide": {"rho1": 2, "sharp_from": 0.7},
-    "from-0.7-wider": {"rho1": 4, "sharp_from": 0.7},
-    "from-0.7-narrow": {"rho1": 0.3, "sharp_from": 0.7},
-    "ramp": IDEA | {"options": "ramp=1"},
-    "late": IDEA | {"options": "start=0.7"},
-    "every-4": IDEA | {"options": "every=4"},
-    "own-batches": IDEA | {"options": "shared=0.25"},
-    "own-batches-late": IDEA | {"options": "shared=0.25", "sharp_from": 0.7},
-    "own-batches-sam": IDEA | {"options": "shared=0"},
-    "momentum": IDEA | {"options": "start=1,shared=0,look=1"},
-    "average": IDEA | {"options": "start=1,shared=0,average=0.25"},
-    "cutout": IDEA | {"options": "start=1,shared=0,cutout=0.4"},
+    **{name: PLAIN | recipe for name, recipe in RECIPES.items()},
+    **{f"sam-{x}": THROUGHOUT | {"method": "sam", "rho1": x} for x in (0.1, 0.3, 1)},
+    **{f"dash-{x}": THROUGHOUT | {"rho1": x} for x in (0.3, 1)},
+    "reversed": THROUGHOUT | {"rho2": -1},
+    "tripled": THROUGHOUT | {"rho2": 3},
+    "cold": THROUGHOUT | {"tau": 0.15},
+    "warm": THROUGHOUT | {"tau": 2},
+    "two-radius": THROUGHOUT | {"rho1": 0.7, "form": "two_radius"},
+    **{f"late-{x}": {"rho1": x} for x in (0.3, 1, 2)},
+    "late-sam-1": {"method": "sam", "rho1": 1},
+    "defaults": {},
+    "underfit-plain": UNDERFIT | PLAIN,
+    **{f"underfit-{name}": UNDERFIT | PLAIN | recipe for name, recipe in RECIPES.items()},
+    **{f"underfit-late-{x}": UNDERFIT | {"rho1": x} for x in (1, 2)},
+    "underfit-defaults": UNDERFIT,
 }
 SCORES = ("accuracy", "cal_nll", "member_accuracy", "disagreement")
 

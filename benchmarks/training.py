@@ -79,7 +79,9 @@ def main() -> None:
         settings = {"data": flags.data, "members": members, "model": model, "max_images": images}
         settings |= {
             "val_fraction": 0,
+            "rho1": 0.3,
             "gamma_c": 0.1,
+            "sharp_from": 0,
             "epochs": flags.epochs,
             "compile": device.type == "cuda",  # what `auto` gives a run of the usual length
         }

@@ -16,7 +16,7 @@ from pydantic import (
 
 from dash_ray.config.base import CommaList, Settings, Word, lower_case, suggest
 
-ADAPTIVE_RADIUS = 0.3
+ADAPTIVE_RADIUS = 2.0
 STANDARD_RADIUS = 0.05
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -43,7 +43,7 @@ def _delta(members: int) -> float:
     return (0.1, 0.1, 0.15, 0.2, 0.22, 0.25)[min(members, 6) - 1]
 
 
-SHARPNESS = ("adaptive", "rho1", "sharp_from")
+SHARPNESS = ("adaptive", "rho1", "scale_by_fit", "sharp_from")
 DIVERSITY = ("form", "rho2", "tau", "gamma_c")
 SPARSITY = ("sparsity", "prune_share", "prune_every")
 BOTTLENECK = ("branched", "log_beta", "log_beta_at")
@@ -131,9 +131,13 @@ class MethodSettings(Settings):
     """Scale each weight's perturbation by its size (adaptive SAM)."""
 
     rho1: NonNegativeFloat | None = None
-    """Radius of the step towards higher loss. Default: 0.3 if adaptive, else 0.05."""
+    """Radius of the step towards higher loss. Default: 2 if adaptive, else 0.05."""
 
-    sharp_from: Share = 0.0
+    scale_by_fit: bool | None = None
+    """Multiply the radii by the batch's accuracy to the fourth power, so that a network that
+    underfits is hardly perturbed. Default: on, unless rho1 is given."""
+
+    sharp_from: Share = 0.7
     """Share of the epochs that sam and dash first train as a plain deep ensemble, at half the
     cost of the others."""
 
@@ -203,7 +207,7 @@ class MethodSettings(Settings):
         radius = ADAPTIVE_RADIUS if self.adaptive else STANDARD_RADIUS
         rho2 = radius if self.rho1 is None else self.rho1
         usual = {"rho1": radius, "rho2": rho2, "lead_in": 0.8, "delta": _delta(members)}
-        return {**usual, **self.info.defaults(members)}
+        return {**usual, "scale_by_fit": self.rho1 is None, **self.info.defaults(members)}
 
     def _unread(self, members: int) -> set[str]:
         unread = set(MethodSettings.model_fields) - {"method", *self.info.settings}

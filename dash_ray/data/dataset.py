@@ -78,7 +78,7 @@ def load(settings: DataSettings) -> Dataset:
     for split in ("val", "test"):
         if split in rows and (copies := _copies(stored, rows[split], rows["train"])):
             notes.append(
-                f"{copies:,} {split} images are also training images, which flatters the "
+                f"The training set also holds {copies:,} of the {split} images, which flatters the "
                 f"{split} scores; `dash-ray check` lists them."
             )
     splits = {split: Split.of(stored, its_rows) for split, its_rows in rows.items()}

@@ -50,7 +50,7 @@ class Dash(Sam):
         if self.gamma < 1:
             gradient = yield from self.member_gradient(learner, logits_BK, loss, batch)
         if self.gamma > 0:
-            with learner.perturbed(uphill):
+            with learner.perturbed(self.eased(uphill, logits_BK, batch)):
                 whole = yield from self.ensemble_loss(learner, learner.forward(batch.pixels), batch)
                 shared = learner.gradient(self.config.members * whole)
             gradient = shared if self.gamma == 1 else gradient.lerp_(shared, self.gamma)
@@ -66,7 +66,8 @@ class Dash(Sam):
         spread = divergence(own_BJ, everyone_MBJ, learner.index, self.config.tau)
         perturbation = self.two_radius if self.config.form == "two_radius" else self.combined
         learner.record(divergence=spread)
-        return self.gradient_at(learner, perturbation(learner, loss, spread), batch)
+        uphill = self.eased(perturbation(learner, loss, spread), logits_BK, batch)
+        return self.gradient_at(learner, uphill, batch)
 
     def two_radius(self, learner: Learner, loss: Tensor, spread: Tensor) -> Tensor:
         """Eq. 3: ρ₁ along the loss's gradient and ρ₂ along the divergence's."""

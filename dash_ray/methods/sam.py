@@ -9,6 +9,8 @@ from dash_ray.methods.base import Batch, Method, Rounds
 from dash_ray.methods.deep_ensemble import DeepEnsemble
 from dash_ray.methods.learner import Learner
 
+FIT_POWER = 4
+
 
 def ratio(numerator: Tensor | float | None, denominator: Tensor) -> Tensor:
     """Zero where the denominator is, so that no gradient means no perturbation."""
@@ -20,9 +22,10 @@ class Sam(Method):
     passes: float = 6
 
     def step(self, learner: Learner, batch: Batch) -> Rounds | None:
-        loss = self.loss(learner.forward(batch.pixels), batch.labels)
+        logits_BK = learner.forward(batch.pixels)
+        loss = self.loss(logits_BK, batch.labels)
         uphill = self.ascent(learner, learner.gradient(loss), self.config.rho1)
-        learner.descend(self.gradient_at(learner, uphill, batch))
+        learner.descend(self.gradient_at(learner, self.eased(uphill, logits_BK, batch), batch))
         learner.record(loss=loss)
         return None
 
@@ -42,6 +45,12 @@ class Sam(Method):
         """ρT²g / ‖Tg‖. May overwrite `gradient`."""
         scaled = self.scaled(learner, gradient)
         return self.scaled(learner, scaled.mul_(ratio(radius, scaled.norm())))
+
+    def eased(self, offset: Tensor, logits_BK: Tensor, batch: Batch) -> Tensor:
+        """Shortened in place while the network underfits, when flatness only costs accuracy."""
+        if self.config.scale_by_fit:
+            offset *= (logits_BK.argmax(-1) == batch.labels).to(offset.dtype).mean() ** FIT_POWER
+        return offset
 
     def gradient_at(self, learner: Learner, offset: Tensor, batch: Batch) -> Tensor:
         """∇L(θ + offset)."""

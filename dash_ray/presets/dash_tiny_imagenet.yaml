@@ -7,6 +7,7 @@ model: resnet18
 method: dash
 adaptive: true
 rho1: 2.0
+sharp_from: 0
 epochs: 200
 batch_size: 128
 optimizer: sgd

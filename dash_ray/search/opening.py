@@ -41,7 +41,9 @@ def examples(config: TuneConfig, space: Space, dataset: Dataset) -> list[TrainCo
     if all(example.lacks_diversity(len(dataset.classes)) for example in usable):
         prepare.explain_unused(usable[0], len(dataset.classes))
     elif idle := [key for key in space.options if not any(key in values for values in drawn)]:
-        log.warning("With the other settings, searching %s has no effect.", ", ".join(idle))
+        log.warning(
+            "Searching %s has no effect on %s as it is set.", ", ".join(idle), config.method
+        )
     return usable
 
 

@@ -20,7 +20,9 @@ def rung_epochs(epochs: int) -> dict[int, float]:
     return {epoch: share for epoch, share in at.items() if FIRST_EPOCH <= epoch < epochs}
 
 
-def hopeless(rung: float, loss: float, peers: Sequence[float], searched: Collection[str] = ()) -> bool:
+def hopeless(
+    rung: float, loss: float, peers: Sequence[float], searched: Collection[str] = ()
+) -> bool:
     """`peers` are the losses that other trials had at this rung."""
     lead = 1 if LATE_WINNERS.isdisjoint(searched) else 1 + LAG
     better = sum(lead * peer < loss for peer in peers)

@@ -36,7 +36,7 @@ def test_every_kind_of_problem_is_reported(root):
         "val/dog/broken.png: empty",
     ):
         assert line in str(report)
-    assert "1 val images are also training images" in loaded(root, skip_corrupt=True).notes[-1]
+    assert "also holds 1 of the val images" in loaded(root, skip_corrupt=True).notes[-1]
 
 
 def test_nothing_readable_is_still_a_report(root):

@@ -13,7 +13,7 @@ from tests.support import advance, saved_state, tiny_job, tiny_run
 
 
 def test_a_run_leaves_its_scores_weights_and_events(tmp_path):
-    run = tiny_run(tmp_path, epochs=6, max_images=600)
+    run = tiny_run(tmp_path, epochs=6, max_images=600, sharp_from=0)
     assert run.result["classes"] == list("0123456789")
     assert run.metrics["val"]["accuracy"] > 0.9
     assert run.metrics["val"] == run.history[-1]["val"]

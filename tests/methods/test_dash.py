@@ -24,7 +24,7 @@ CASES = range(len(REFERENCE["cases"]))
 
 def method(kind, classes=5, **settings):
     recipe = {"schedule": "constant", "nesterov": False, "weight_decay": 5e-4, "epochs": 1}
-    config = TrainConfig.parse(recipe | settings).resolved()
+    config = TrainConfig.parse(recipe | {"rho1": 0.3} | settings).resolved()
     return kind(config, classes, steps_per_epoch=100)
 
 
@@ -223,3 +223,27 @@ def test_sharp_from_rounds_up_but_leaves_the_last_epoch(share, epochs, plain):
     late = method(Dash, sharp_from=share, epochs=epochs)
     assert late.config.plain_epochs == plain
     assert late.mean_passes == pytest.approx(6 - 3 * plain / epochs)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"), [(Sam, {}), (Dash, {"form": "two_radius"}), (Dash, {"gamma": 0.5})]
+)
+def test_scale_by_fit_shrinks_the_radii_by_the_accuracy(kind, settings):
+    def after_a_step(**radius):
+        twins = copy.deepcopy(networks)
+        take_steps(method(kind, **settings, **radius), twins, [(inputs, labels)])
+        return twins[0].state_dict()
+
+    networks, [(inputs, _)] = networks_and_batches(steps=1)
+    for network in networks:
+        network[3].p = 0
+        network[4].bias.data[0] = 3  # all answer class 0, which is right half of the time
+    labels = torch.arange(16) % 2
+    scaled = after_a_step(rho1=1.6, scale_by_fit=True)
+    torch.testing.assert_close(scaled, after_a_step(rho1=1.6 / 16), atol=1e-12, rtol=0)
+    assert not torch.allclose(scaled["0.weight"], after_a_step(rho1=1.6)["0.weight"])
+
+
+def test_only_the_default_radius_is_scaled_by_fit():
+    assert TrainConfig().resolved().scale_by_fit
+    assert not TrainConfig(rho1=2).resolved().scale_by_fit

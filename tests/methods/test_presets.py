@@ -57,6 +57,7 @@ def one_step(config, folder):
 def test_every_preset_takes_a_step(tmp_path, preset):
     config = configured(f"--config {preset}")
     assert not config.unused() & config.model_fields_set
+    assert config.plain_epochs == 0
     for learner in one_step(config, tmp_path):
         assert learner.network.spec.size == (224 if "imagenet" in preset else 32)
         assert learner.totals["loss"] > 0

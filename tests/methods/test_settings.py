@@ -18,6 +18,7 @@ OTHER = {
     "branched": True,
     "adaptive": False,
     "rho1": 0.1,
+    "scale_by_fit": False,
     "sharp_from": 0.5,
     "form": "two_radius",
     "rho2": 0.7,

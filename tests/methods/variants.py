@@ -3,10 +3,10 @@
 from dash_ray.config.methods import METHODS
 
 VARIANTS = {name: {"method": name} for name in METHODS} | {
-    "dash-two-radius": {"method": "dash", "form": "two_radius"},
+    "dash-throughout": {"method": "dash", "sharp_from": 0, "rho1": 0.3},
+    "dash-two-radius": {"method": "dash", "form": "two_radius", "rho1": 0.3},
     "dash-adamw": {"method": "dash", "optimizer": "adamw", "lr": 1e-4, "adaptive": False},
-    "dash-gamma": {"method": "dash", "gamma": 0.5},
-    "dash-late": {"method": "dash", "sharp_from": 0.5},
+    "dash-gamma": {"method": "dash", "gamma": 0.5, "rho1": 0.3},
     "adp-branched": {"method": "adp", "branched": True},
     "dice-branched": {"method": "dice", "branched": True},
 }
