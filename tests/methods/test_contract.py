@@ -1,7 +1,5 @@
 """What every method must do. Placement on Ray's workers is in tests/cluster/test_placement.py."""
 
-from collections import defaultdict
-
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -101,13 +99,15 @@ class Recorder(TorchDispatchMode):
 
 @every_method
 def test_routine_steps_could_replay_one_graph(tmp_path, monkeypatch, settings):
-    run, routine = Stepper._run, defaultdict(list)
+    run, routine = Stepper._run, {}
 
     def watched(self, step, batches):
         with Recorder() as recorder:
             run(self, step, batches)
         kept = [(x.weights, *x.state.values(), *x.optimizer.state.values()) for x in self.learners]
-        if step > 0 and self.method.is_routine(step):
+        if self not in routine:  # a stepper's first step creates the totals, and is never captured
+            routine[self] = []
+        elif self.method.is_routine(step):
             routine[self].append(
                 (recorder.calls, tree_map_only(torch.Tensor, torch.Tensor.data_ptr, kept))
             )

@@ -30,7 +30,7 @@ def test_the_default_space_covers_all_five_and_samples_nothing_without_effect():
     assert {values["members"] for values in drawn} == {2, 3, 4, 5}
 
 
-@pytest.mark.parametrize(("adaptive", "paper", "default"), [(True, 2.0, 0.3), (False, 0.05, 0.05)])
+@pytest.mark.parametrize(("adaptive", "paper", "default"), [(True, 2.0, 2.0), (False, 0.05, 0.05)])
 def test_adaptive_switches_the_default_radius_and_its_range(adaptive, paper, default):
     space, drawn = draws(adaptive=adaptive)
     radii = [values["rho1"] for values in drawn]
@@ -57,7 +57,7 @@ def test_values_take_the_type_of_their_setting():
 
 @pytest.mark.parametrize("name", BUNDLED)
 def test_every_bundled_space_has_an_effect_and_survives_being_stored(name):
-    method = {"grid_delta": "dice"}.get(name, "dash" if name.startswith("grid") else name)
+    method = {"grid_delta": "dice", "wide": "dash"}.get(name, "dash" if name.startswith("grid") else name)
     config = TuneConfig.parse({"space": name, "method": method})
     space = config.search_space()
     drawn = Sampler(space, "cal_nll", 10).random_values(30)
