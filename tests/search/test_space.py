@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from dash_ray.config.methods import METHODS
 from dash_ray.config.search import TuneConfig
 from dash_ray.errors import UserError
 from dash_ray.search.sampling import Sampler
@@ -57,7 +58,7 @@ def test_values_take_the_type_of_their_setting():
 
 @pytest.mark.parametrize("name", BUNDLED)
 def test_every_bundled_space_has_an_effect_and_survives_being_stored(name):
-    method = {"grid_delta": "dice", "wide": "dash"}.get(name, "dash" if name.startswith("grid") else name)
+    method = {"grid_delta": "dice"}.get(name, name if name in METHODS else "dash")
     config = TuneConfig.parse({"space": name, "method": method})
     space = config.search_space()
     drawn = Sampler(space, "cal_nll", 10).random_values(30)
