@@ -1,7 +1,8 @@
-"""What early stopping saves and loses: run searches without it, then replay the rule on them."""
+"""What shared epochs and pruning save and lose: search without pruning, then replay the rule."""
 
 import argparse
 import random
+from dataclasses import replace
 from statistics import fmean, stdev
 from typing import NamedTuple
 
@@ -9,26 +10,30 @@ from dash_ray.config.search import TuneConfig
 from dash_ray.engine import prepare
 from dash_ray.engine.local import run_locally
 from dash_ray.results.run import Epoch
+from dash_ray.search.folder import Search
 from dash_ray.search.opening import open_search
-from dash_ray.search.pruning import hopeless, rung_epochs
+from dash_ray.search.pruning import Rung, hopeless, rung_epochs
+from dash_ray.search.trial import Trial
 from dash_ray.storage import Folder
 from dash_ray.terminal.tables import print_table
 
 WORKLOAD = {"image_size": 8, "max_images": 1800, "val_fraction": 0.6, "batch_size": 64}
 SHUFFLES = 200
 
-Curve = list[Epoch]
+Curve = tuple[Trial, list[Epoch]]
 
 
 class Replay(NamedTuple):
     regret: float
     """How much worse the best finished trial is than the best of all."""
-    compute: float
+    shared: float
+    """Compute with shared epochs, as a share of training every trial alone and to its end."""
+    also_pruned: float
     kept_best: bool
-    kept_of_top3: float
+    same_winner: bool
 
 
-def record(data: str, out: Folder, seed: int, trials: int) -> list[Curve]:
+def record(data: str, out: Folder, seed: int, trials: int) -> Search:
     """Resumes, so a second call only reads."""
     config = TuneConfig.parse(
         {"data": data, "seed": seed, "trials": trials, "prune": False} | WORKLOAD
@@ -36,32 +41,30 @@ def record(data: str, out: Folder, seed: int, trials: int) -> list[Curve]:
     space = config.search_space()
     with open_search(config, space, prepare.open_data(space.base), out, score_test=False) as plan:
         run_locally(plan)
-    return [plan.search.run(x).history for x in plan.search.trials if x.state == "complete"]
+    return plan.search
 
 
-def final_loss(curve: Curve) -> float:
-    return curve[-1]["val"]["cal_nll"]
-
-
-def replay(curves: list[Curve]) -> Replay:
-    peers: dict[float, list[float]] = {}
-    spent, finished = 0.0, []
-    for curve in curves:
-        rungs = rung_epochs(len(curve))
-        for epoch in curve:
+def replay(search: Search, curves: list[Curve]) -> Replay:
+    shared = search.config.search_space().shared_epochs
+    rungs = rung_epochs(search.config.epochs, shared)
+    peers: dict[Rung, list[float]] = {rung: [] for rung in rungs.values()}
+    sizes, finished, unpruned, spent = set(), [], 0.0, 0.0
+    for trial, history in curves:
+        own = history[shared:] if trial.members in sizes else history
+        sizes.add(trial.members)
+        unpruned += sum(epoch["tflops"] for epoch in own)
+        for epoch in own:
             spent += epoch["tflops"]
             if rung := rungs.get(epoch["epoch"]):
-                loss = epoch["val"]["cal_nll"]
-                peers.setdefault(rung, []).append(loss)
+                peers[rung].append(loss := epoch["val"]["cal_nll"])
                 if hopeless(rung, loss, peers[rung][:-1]):
                     break
         else:
-            finished.append(final_loss(curve))
-    top = sorted(map(final_loss, curves))[:3]
-    whole = sum(epoch["tflops"] for curve in curves for epoch in curve)
-    return Replay(
-        min(finished) - top[0], spent / whole, top[0] in finished, fmean(x in finished for x in top)
-    )
+            finished.append(trial)
+    pruned, alone = replace(search, trials=finished), sum(x.cost["tflops"] for x, _ in curves)
+    regret = search.loss(pruned.ranked[0]) - search.loss(search.ranked[0])
+    same_winner = pruned.winner is search.winner
+    return Replay(regret, unpruned / alone, spent / alone, regret == 0, same_winner)
 
 
 def main() -> None:
@@ -70,15 +73,17 @@ def main() -> None:
     parser.add_argument("--out", default="runs/pruning")
     parser.add_argument("--trials", type=int, default=30)
     parser.add_argument(
-        "--seeds", type=int, nargs="+", default=[3, 4, 5], help="0 to 2 chose the rule"
+        "--seeds", type=int, nargs="+", default=[6, 7, 8], help="0 to 5 chose the rule"
     )
     flags = parser.parse_args()
     rows, bests = [], []
     for seed in flags.seeds:
-        curves = record(flags.data, Folder.at(flags.out) / f"seed-{seed}", seed, flags.trials)
-        shuffled = [replay(random.Random(i).sample(curves, len(curves))) for i in range(SHUFFLES)]
-        bests.append(min(map(final_loss, curves)))
-        rows.append([seed, "as searched", bests[-1], *replay(curves)])
+        search = record(flags.data, Folder.at(flags.out) / f"seed-{seed}", seed, flags.trials)
+        curves = [(x, search.run(x).history) for x in search.trials if x.state == "complete"]
+        orders = (random.Random(i).sample(curves, len(curves)) for i in range(SHUFFLES))
+        shuffled = [replay(search, order) for order in orders]
+        bests.append(search.loss(search.ranked[0]))
+        rows.append([seed, "as searched", bests[-1], *replay(search, curves)])
         rows.append([seed, "shuffled", bests[-1], *map(fmean, zip(*shuffled, strict=True))])
     print_table(["seed", "order", "best cal_nll", *Replay._fields], rows)
     if len(bests) > 1:

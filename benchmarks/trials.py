@@ -67,7 +67,7 @@ def ours(trials: int, flags: list[str]) -> None:
         ended = sorted(Search.open(out).trials, key=lambda trial: trial.finished_at)
     print_table(["after trial", "driver MB", "all processes MB", "results MB"], rows)
     each = fmean(b.finished_at - a.finished_at for a, b in itertools.pairwise(ended))
-    training = fmean(trial.cost["seconds"] for trial in ended[1:])
+    training = fmean(trial.spent("seconds") for trial in ended[1:])
     print(f"dash_ray: the first trial ends after {ended[0].finished_at - started:.1f} s")
     print(
         f"dash_ray: {each:.2f} s for each further one, of which {each - training:.2f} s is overhead"

@@ -36,7 +36,8 @@ def tune(config: TuneConfig | Location | None = None, **settings: Any) -> "Searc
 
     configs = examples(chosen, space, dataset)
     at_once = min(chosen.parallel or DEFAULT_PARALLEL, chosen.trials)
-    log_disk(configs, dataset, stored=2 * at_once + chosen.keep + 1)
+    shared = len({x.learners for x in configs}) if space.shared_epochs else 0
+    log_disk(configs, dataset, stored=2 * at_once + shared + chosen.keep + 1)
     if chosen.dry_run:
         log_time(configs, dataset, jobs=chosen.trials)
         return Search(folder, TuneConfig.parse(recipe), [])

@@ -55,7 +55,7 @@ class Standing:
         return fmean(run.result[name] for run in self.runs.values())
 
     def tuning_cost(self, name: str) -> float:
-        return sum(trial.cost.get(name, 0) for trial in self.search.trials) if self.search else 0
+        return sum(trial.spent(name) for trial in self.search.trials) if self.search else 0
 
     @property
     def tuned(self) -> dict[str, Any]:

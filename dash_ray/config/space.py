@@ -10,6 +10,7 @@ from pydantic import create_model, model_validator
 
 from dash_ray.config.base import Settings, suggest
 from dash_ray.config.data import DataSettings
+from dash_ray.config.methods import METHODS
 from dash_ray.config.train import RunSettings, TrainConfig
 from dash_ray.errors import UserError
 
@@ -72,6 +73,14 @@ class Space:
             key: [x.given() if isinstance(x, Range) else x for x in options]
             for key, options in self.options.items()
         }
+
+    @property
+    def shared_epochs(self) -> int:
+        """How many epochs, from the first, are the same in all trials of one size."""
+        if self.base.method not in METHODS:  # whose class may read any setting at any time
+            return 0
+        late = {"members", *self.base.info.settings} - {"sharp_from"}
+        return self.base.plain_epochs if late.issuperset(self.options) else 0
 
     def probes(self) -> list[TrainConfig]:
         """A config for each constant and each end of a range, as far as it suits the base."""

@@ -43,8 +43,8 @@ def log_time(configs: Sequence[TrainConfig], dataset: Dataset, jobs: int) -> Non
     passes, rate, device = _measure(configs[0], dataset)
     flops = jobs * passes * fmean(_forward_flops(config.resolved(), dataset) for config in configs)
     log.info(
-        "Time, without early stopping: %s TFLOP. One process on this machine's %s would take %s; "
-        "divide by the workers that run at once.",
+        "Time, with no epoch pruned or shared: %s TFLOP. One process on this machine's %s would "
+        "take %s; divide by the workers that run at once.",
         f"{flops / 1e12:,.3g}",
         device,
         _duration(flops / rate),

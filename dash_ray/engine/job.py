@@ -34,6 +34,8 @@ class Job:
     """Whether every epoch is trained already."""
     verdicts: tuple[int, ...] = ()
     """Epochs after which the job may be dropped. They are stored before they are reported."""
+    shared: Folder | None = None
+    """Where jobs that differ only after `plain_epochs` leave those epochs for each other."""
 
 
 @dataclass(frozen=True)

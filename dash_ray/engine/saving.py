@@ -13,6 +13,7 @@ from dash_ray.results.events import EventFile
 from dash_ray.results.folder import HISTORY
 from dash_ray.results.run import Epoch
 from dash_ray.results.tensors import Tensors
+from dash_ray.storage import Folder
 
 _writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
 
@@ -23,26 +24,36 @@ class Saver:
     def __init__(self, job: Job, exchange: Exchange) -> None:
         self._run, self._objective, self._exchange = job.run, job.objective, exchange
         self._checkpoints = Checkpoints(job.run, exchange.learners)
+        self._shared = job.shared and Checkpoints(job.shared, exchange.learners)
+        self._shared_epochs = job.config.plain_epochs
         self._events = EventFile(job.run)
         self._pending: Future[None] | None = None
 
     def stored_history(self) -> list[Epoch]:
-        """The epochs up to the last complete checkpoint, the same on every worker."""
+        """The epochs up to the last complete checkpoint, the same on every worker.
+
+        A job that has none takes the shared epochs, if another has trained them.
+        """
         history: list[Epoch] = []
         if self._exchange.rank == 0:
             latest = self._checkpoints.latest()
             self._checkpoints.drop_unfinished(latest)
-            history = (self._run.read_json(HISTORY) or [])[:latest]
-            if len(history) < latest:
-                raise UserError(f"{self._run / HISTORY} is missing or cut short. Restore it.")
+            history = _history(self._run, latest)
+            if not history and self._shared:
+                taken = _history(self._shared.run, self._shared.latest())
+                history = [epoch | {"shared": True} for epoch in taken]
             for epoch in history:
                 self._events.add_epoch(epoch, self._objective)
         return self._exchange.objects([history] * len(self._exchange.local))[0]
 
-    def restore(self, learner: Learner, epoch: int) -> None:
-        content = self._checkpoints.read(epoch, learner.index)
-        groups = tensors.decode(content, f"The checkpoint of epoch {epoch} in {self._run}")
-        for name, targets in _state(learner).items():
+    def restore(self, learner: Learner, last: Epoch) -> None:
+        source, state = self._checkpoints, _state(learner)
+        if self._shared and last.get("shared"):
+            source = self._shared
+            del state["method"]  # untouched so far, and set up from the other job's settings
+        content = source.read(last["epoch"], learner.index)
+        groups = tensors.decode(content, f"The checkpoint of epoch {last['epoch']} in {source.run}")
+        for name, targets in state.items():
             tensors.copy_into(targets, groups.get(name, {}))
         learner.kept = [
             {name: tensor.to(learner.weights.device) for name, tensor in state.items()}
@@ -64,14 +75,28 @@ class Saver:
         self._checkpoints.drop_superseded(range(self._exchange.learners))
 
     def _write(self, states: dict[int, Tensors], history: list[Epoch]) -> None:
+        places = [self._checkpoints]
+        if self._shared and len(history) == self._shared_epochs and not self._shared.latest():
+            # Learners are independent so far, so two jobs that write at once spoil nothing.
+            places.insert(0, self._shared)
         if self._exchange.rank == 0:
             # Before the weights, so that the history is never behind a complete checkpoint.
-            self._run.write_json(HISTORY, history)
+            for place in places:
+                place.run.write_json(HISTORY, history)
             self._events.add_epoch(history[-1], self._objective)
             self._events.save()
         for index, state in states.items():
-            self._checkpoints.write(len(history), index, tensors.encode(state))
+            content = tensors.encode(state)
+            for place in places:
+                place.write(len(history), index, content)
         self._checkpoints.drop_superseded(states)
+
+
+def _history(run: Folder, epochs: int) -> list[Epoch]:
+    history = (run.read_json(HISTORY) or [])[:epochs]
+    if len(history) < epochs:
+        raise UserError(f"{run / HISTORY} is missing or cut short. Restore it.")
+    return history
 
 
 def _state(learner: Learner) -> dict[str, Tensors]:

@@ -81,7 +81,7 @@ class Training:
         learner.reseed()
         self.method.setup(learner)
         if self.history:
-            self.saver.restore(learner, len(self.history))
+            self.saver.restore(learner, self.history[-1])
         elif not spec.pretrained:
             # BatchNorm's statistics start at 0 and 1, which a short run never averages away.
             seed = self.method.during(0).data_seed(learner)

@@ -48,7 +48,7 @@ def search_page(search: Search, images: int) -> Page:
         page.basis += f" The winner has {search.rule}."
         if "test" not in run.metrics:
             page.basis += " Its validation scores flatter it, as they chose it."
-        spent = sum(trial.cost.get("tflops", 0) for trial in search.trials)
+        spent = sum(trial.spent("tflops") for trial in search.trials)
         page.tiles = [*tiles(run.metrics), ("TFLOP of all trials", amount(spent))]
         again = f"Train the winner again: dash-ray train --config {search.folder / BEST}"
         page.add("Leaders", [_leaders(search, winner), again])

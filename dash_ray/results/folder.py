@@ -14,7 +14,9 @@ CONFIG = "config.yaml"
 RESULT = "result.json"
 HISTORY = "history.json"
 LOGITS = "logits.safetensors"
-_OUR_FILES = {MANIFEST, CONFIG, RESULT, HISTORY, "best.yaml", "trials.parquet", "checkpoints"}
+SHARED = "shared-epochs"
+_OUR_FILES = {MANIFEST, CONFIG, RESULT, HISTORY, SHARED}
+_OUR_FILES |= {"best.yaml", "trials.parquet", "checkpoints"}
 
 
 def read_manifest(folder: Folder) -> dict[str, Any]:

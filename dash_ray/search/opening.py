@@ -10,6 +10,7 @@ from dash_ray.config.train import TrainConfig
 from dash_ray.data.dataset import Dataset
 from dash_ray.engine import prepare
 from dash_ray.errors import UserError
+from dash_ray.results.folder import SHARED
 from dash_ray.search.folder import Search, read_trials
 from dash_ray.search.plan import SearchPlan
 from dash_ray.search.sampling import Sampler
@@ -54,4 +55,6 @@ def open_search(
     recipe = config.search_recipe(space)
     with prepare.holding(folder, "tune", dataset, recipe, MAY_CHANGE):
         search = Search(folder.patient(), TuneConfig.parse(recipe), read_trials(folder))
-        yield SearchPlan(search, space, dataset, score_test)
+        yield (plan := SearchPlan(search, space, dataset, score_test))
+        if plan.done:
+            (search.folder / SHARED).delete_all()

@@ -1,7 +1,6 @@
 """The plan of `tune`: propose trials, judge them, and keep the folder's answer current."""
 
 import logging
-import time
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -13,10 +12,10 @@ from dash_ray.engine.prepare import open_job
 from dash_ray.errors import Crashed, TrainingError, UserError
 from dash_ray.results.checkpoints import CHECKPOINTS
 from dash_ray.results.events import write_hparams
-from dash_ray.results.folder import LOGITS, RESULT
-from dash_ray.results.run import Epoch, cost
+from dash_ray.results.folder import LOGITS, RESULT, SHARED
+from dash_ray.results.run import Epoch
 from dash_ray.search.folder import BEST, RECORDS, TABLE, TRIALS, Search
-from dash_ray.search.pruning import hopeless, rung_epochs
+from dash_ray.search.pruning import Rung, hopeless, rung_epochs
 from dash_ray.search.sampling import Sampler
 from dash_ray.search.table import encode_table
 from dash_ray.search.trial import State, Trial, loss
@@ -65,12 +64,12 @@ class SearchPlan:
             self._publish()
             return False
         trial, epochs = self._running[job.run]
-        rungs = rung_epochs(job.config.epochs)
+        rungs = rung_epochs(job.config.epochs, self._space.shared_epochs)
         for epoch in report.epochs:
             epochs[epoch["epoch"]] = epoch
             trial.epochs, trial.scores = epoch["epoch"], epoch["val"]
             if rung := rungs.get(trial.epochs):
-                trial.rungs[str(rung)] = loss(trial.scores, self.search.config.objective)
+                trial.rungs[rung.name] = loss(trial.scores, self.search.config.objective)
         if report.result is not None:
             self._crashes = 0
             self._end(job, "complete")
@@ -124,6 +123,7 @@ class SearchPlan:
         own_images = data_settings(config) != data_settings(self._space.base)
         # Members that are taken along one run exist only late, so early scores say nothing.
         prunable = self.search.config.prune and not config.info.trajectory
+        shared = self._space.shared_epochs
         job = open_job(
             config,
             load(data_settings(config)) if own_images else self._dataset,
@@ -131,19 +131,20 @@ class SearchPlan:
             label=f"Trial {trial.number}",
             objective=self.search.config.objective,
             score_test=False,
-            verdicts=tuple(rung_epochs(config.epochs)) if prunable else (),
+            verdicts=tuple(rung_epochs(config.epochs, shared)) if prunable else (),
+            shared=self.search.folder / SHARED / f"size-{trial.members}" if shared else None,
         )
         write_hparams(job.run, trial.values)
         return job
 
-    def _hopeless(self, trial: Trial, rung: float) -> bool:
+    def _hopeless(self, trial: Trial, rung: Rung) -> bool:
         others = (x for x in self.search.trials if x is not trial and x.state != "failed")
-        peers = [x.rungs[str(rung)] for x in others if str(rung) in x.rungs]
-        return hopeless(rung, trial.rungs[str(rung)], peers, self._space.options)
+        peers = [x.rungs[rung.name] for x in others if rung.name in x.rungs]
+        return hopeless(rung, trial.rungs[rung.name], peers, self._space.options)
 
     def _end(self, job: Job, state: State) -> None:
         trial, epochs = self._running.pop(job.run)
-        trial.state, trial.finished_at, trial.cost = state, time.time(), cost([*epochs.values()])
+        trial.end(state, [*epochs.values()])
         self._record(trial)
         self._with_weights[trial.number] = trial
         self._publish()

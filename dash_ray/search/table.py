@@ -29,7 +29,7 @@ def encode_table(search: Search) -> bytes:
         **{name: _column([x.scores.get(name) for x in ended]) for name in scores},
         **{
             name: _column([x.cost.get(name) for x in ended])
-            for name in ("seconds", "worker_seconds", "tflops")
+            for name in ("seconds", "worker_seconds", "tflops", "shared_tflops")
         },
         "on_front": [x.number in front for x in ended],
         "winner": [x is winner for x in ended],

@@ -120,16 +120,22 @@ def test_the_winner_follows_the_rule_and_was_never_deleted(outcomes):
     assert (ranking.winner.members, ranking.winner.scores["cal_nll"]) == min(close)
 
 
-@pytest.mark.parametrize("epochs", [1, 2, 3, 5, 20, 200])
-def test_the_leader_is_never_pruned_nor_anything_after_one_epoch(epochs):
-    for epoch, rung in rung_epochs(epochs).items():
-        assert 1 < epoch < epochs
+@pytest.mark.parametrize("shared", [0, 14])
+@pytest.mark.parametrize("own", [1, 2, 3, 5, 20, 200])
+def test_the_leader_is_never_pruned_nor_anything_after_one_epoch_of_its_own(own, shared):
+    for epoch, rung in rung_epochs(shared + own, shared).items():
+        assert 1 < epoch - shared < own
         assert not hopeless(rung, 0.1, [0.2] * 50)
         assert hopeless(rung, 0.3, [0.2] * 50)
 
 
+def test_rungs_keep_the_names_that_stored_trials_have_and_late_ones_get_others():
+    assert rung_epochs(20) == {2: ("0.1", 0.5), 9: ("0.45", 0.25), 13: ("0.65", 0.3)}
+    assert rung_epochs(20, shared=14) == {17: ("0.835", 0.25), 18: ("0.895", 0.3)}
+
+
 def test_a_trial_may_lag_a_little_where_the_rate_or_the_decay_is_searched():
-    peers = [1.82] * 5
-    assert hopeless(0.45, 1.96, peers, searched={"rho1"})
-    assert not hopeless(0.45, 1.96, peers, searched={"rho1", "weight_decay"})
-    assert hopeless(0.45, 2.31, peers, searched={"rho1", "weight_decay"})
+    peers, rung = [1.82] * 5, rung_epochs(20)[9]
+    assert hopeless(rung, 1.96, peers, searched={"rho1"})
+    assert not hopeless(rung, 1.96, peers, searched={"rho1", "weight_decay"})
+    assert hopeless(rung, 2.31, peers, searched={"rho1", "weight_decay"})
