@@ -14,7 +14,7 @@ run: setup
 	$(BIN)/python -m dash_ray.tune --trials 12 --epochs 10 --out runs/digits
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: setup
 	$(BIN)/ruff check .

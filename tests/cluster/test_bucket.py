@@ -50,7 +50,7 @@ def test_a_search_in_a_bucket_is_followed_and_outlasts_an_outage(cluster, tmp_pa
     aws = {name: value for name, value in cluster.items() if name.startswith("AWS_")}
     out = f"s3://bucket/search{query}"
     flags = "--data", f"s3://bucket/photos{query}", "--out", out, "--val-fraction", 0.4
-    flags += "--members", 2, "--epochs", 40, "--trials", 2, "--no-prune"
+    flags += "--members", 2, "--epochs", 40, "--trials", 3, "--no-prune"
     reader = cluster | {"S3_ENDPOINT": endpoint, "AWS_DEFAULT_REGION": "us-east-1"}
     with environment(aws), s3(port) as failing:
         client = boto3.client("s3", endpoint_url=endpoint, region_name="us-east-1")
@@ -68,5 +68,6 @@ def test_a_search_in_a_bucket_is_followed_and_outlasts_an_outage(cluster, tmp_pa
             failing.clear()
             tune.finish()
         table = pq.read_table(io.BytesIO(Folder.at(out).read("trials.parquet")))
-        assert table["state"].to_pylist() == ["complete"] * 2
-        assert len(Search.open(out).study().trials) == 2
+        assert table["state"].to_pylist() == ["complete"] * 3
+        assert len(Search.open(out).study().trials) == 3
+        assert table["shared_tflops"][-1].as_py() > 0

@@ -26,20 +26,21 @@ def assert_kept(before, after):
 
 def test_a_search_outlives_a_worker_a_rival_and_ctrl_c_and_is_extended(cluster, tmp_path):
     flags = "--out", tmp_path, "--epochs", 12, "--members", 2, "--max-images", 900, "--no-prune"
+    flags += "--sharp-from", 0.1  # two shared epochs, and time to strike after them
     with command("tune", *flags, "--trials", 30, env=cluster) as tune:
         tune.expect("Writing to")
         with command("tune", *flags, "--trials", 30, env=cluster) as rival:
             assert f"in use by process {tune.process.pid}" in rival.finish(1)
         tune.expect("Trial 0 complete")
         second = Run(Search.open(tmp_path).folder / "trials" / "0001")
-        before = epochs_after(second, 3)
+        before = epochs_after(second, 4)
         os.kill(before[-1]["learners"][1]["pid"], signal.SIGKILL)
         tune.expect("lost a worker(?s:.*)Trial 1 complete")
         assert_kept(before, second.history)
-        assert len({epoch["learners"][1]["pid"] for epoch in second.history}) == 2
+        assert len({epoch["learners"][1]["pid"] for epoch in second.history[2:]}) == 2
 
         third = Run(Search.open(tmp_path).folder / "trials" / "0002")
-        before = epochs_after(third, 3)
+        before = epochs_after(third, 4)
         tune.process.send_signal(signal.SIGINT)
         tune.finish(130)
     until(lambda: not psutil.pid_exists(before[-1]["learners"][0]["pid"]), 20)
@@ -127,7 +128,7 @@ def assert_private(family, env):
 
 def test_a_search_resumes_after_its_driver_and_head_are_killed(tmp_path):
     flags = "--out", tmp_path, "--epochs", 8, "--members", 2, "--workers", 1, "--parallel", 1
-    flags += "--max-images", 900, "--trials", 3, "--no-prune"
+    flags += "--max-images", 900, "--trials", 3, "--no-prune", "--sharp-from", 0.1
     with plain_environment() as env:
         with command("tune", *flags, env=env) as tune:
             tune.expect("Trial 0 complete")
@@ -141,5 +142,6 @@ def test_a_search_resumes_after_its_driver_and_head_are_killed(tmp_path):
     assert (trials[0], trials[1].values) == (first[0], first[1].values)
     assert_kept(before, second.history)
     assert len({trial.values["rho1"] for trial in trials}) == 3
-    last = Search.open(tmp_path).run(trials[2]).history[0]
+    shared, last, *_ = Search.open(tmp_path).run(trials[2]).history
+    assert shared["shared"]
     assert last["finished_at"] - last["seconds"] > trials[1].finished_at  # the cap held
