@@ -42,17 +42,18 @@ def simulate(
     margins[-1] += gain
     scores = {"accuracy": margins > 0, "cal_nll": -log_expit(2 * margins)}
     groups = {name: x.reshape(3, seeds, GROUPS, -1).mean(-1) for name, x in scores.items()}
+    counted = {"accuracy": images, "cal_nll": 0}
     return {
         method: {
-            seed: {name: _measure(x[index, seed]) for name, x in groups.items()}
+            seed: {name: _measure(x[index, seed], counted[name]) for name, x in groups.items()}
             for seed in range(seeds)
         }
         for index, method in enumerate("abc")
     }
 
 
-def _measure(group_means: np.ndarray) -> Measure:
-    return Measure(group_means.mean(), (group_means.sum() - group_means) / (GROUPS - 1))
+def _measure(group_means: np.ndarray, share_of: int) -> Measure:
+    return Measure(group_means.mean(), (group_means.sum() - group_means) / (GROUPS - 1), share_of)
 
 
 def judge(runs: Runs) -> list[Pair]:

@@ -32,9 +32,10 @@ def tune(config: TuneConfig | Location | None = None, **settings: Any) -> "Searc
     from dash_ray.cluster.launch import launch
     from dash_ray.engine.estimate import log_disk, log_time
     from dash_ray.search.folder import BEST, Search
-    from dash_ray.search.opening import examples, open_search
+    from dash_ray.search.opening import examples, open_search, warn_of_luck
 
     configs = examples(chosen, space, dataset)
+    warn_of_luck(dataset)
     at_once = min(chosen.parallel or DEFAULT_PARALLEL, chosen.trials)
     shared = len({x.learners for x in configs}) if space.shared_epochs else 0
     log_disk(configs, dataset, stored=2 * at_once + shared + chosen.keep + 1)

@@ -42,6 +42,9 @@ def estimate(by_seed: Sequence[Measure], risk: float) -> Estimate:
     from_seeds = stdtrit(seeds - 1, risk / 2) ** 2 * values.var(ddof=1) / seeds
     from_images = stdtrit(groups - 1, risk / 2) ** 2 * without.var() * (groups - 1)
     square = float(from_seeds + from_images)
+    if images := by_seed[0].share_of:
+        # Images that all score alike show no spread, yet this share of others may differ.
+        square = max(square, (1 - (risk / 2) ** (1 / images)) ** 2)
     margin = math.sqrt(square)
     return Estimate(mean, mean - margin, mean + margin, float(from_seeds / square) if square else 0)
 
@@ -49,4 +52,5 @@ def estimate(by_seed: Sequence[Measure], risk: float) -> Estimate:
 def difference(own: Sequence[Measure], other: Sequence[Measure], risk: float) -> Estimate:
     """Paired seed by seed and image by image, so that what both share cancels."""
     pairs = zip(own, other, strict=True)
-    return estimate([Measure(a.value - b.value, a.without - b.without) for a, b in pairs], risk)
+    gaps = [Measure(a.value - b.value, a.without - b.without, a.share_of) for a, b in pairs]
+    return estimate(gaps, risk)

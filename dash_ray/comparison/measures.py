@@ -13,6 +13,7 @@ from dash_ray.metrics.diversity import disagreement, log_det, ratio_error
 from dash_ray.metrics.predictions import per_image
 
 GROUPS = 40
+COUNTS = ("accuracy", "member_accuracy", "disagreement")
 
 Scorer = Callable[[Tensor], Tensor]
 """From a mask of images to their score."""
@@ -23,6 +24,8 @@ class Measure:
     value: float
     without: np.ndarray
     """The value with each group of images left out in turn: the jackknife's replicates."""
+    share_of: int = 0
+    """For a score that counts images, how many there are."""
 
 
 def measure(predictions: Predictions) -> dict[str, Measure]:
@@ -37,7 +40,11 @@ def measure(predictions: Predictions) -> dict[str, Measure]:
     # No group is numbered -1, so the first mask holds every image. One image has no replicates.
     masks = [group_N != group for group in range(-1, groups if groups > 1 else 0)]
     found = {name: np.array([score(x).item() for x in masks]) for name, score in scorers.items()}
-    return {name: Measure(float(x[0]), x[1:]) for name, x in found.items() if np.isfinite(x).all()}
+    return {
+        name: Measure(float(x[0]), x[1:], images if name in COUNTS else 0)
+        for name, x in found.items()
+        if np.isfinite(x).all()
+    }
 
 
 def _mean(values_N: Tensor) -> Scorer:

@@ -1,6 +1,7 @@
 """What jobs will cost, before any is started."""
 
 import logging
+import math
 import socket
 import tempfile
 import time
@@ -109,5 +110,5 @@ def _size(count: float) -> str:
 
 def _duration(seconds: float) -> str:
     if seconds < 120:
-        return f"{seconds:.0f} seconds"
+        return f"{math.ceil(seconds)} s"
     return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 EXAMPLES = 64
 FEWEST_VALIDATION_IMAGES = 4
+NOISY_BELOW = 100
+"""Validation images, of which each then moves accuracy by more than a point."""
 
 
 def examples(config: TuneConfig, space: Space, dataset: Dataset) -> list[TrainConfig]:
@@ -46,6 +48,15 @@ def examples(config: TuneConfig, space: Space, dataset: Dataset) -> list[TrainCo
             "Searching %s has no effect on %s as it is set.", ", ".join(idle), config.method
         )
     return usable
+
+
+def warn_of_luck(dataset: Dataset) -> None:
+    if (images := len(dataset.val or ())) < NOISY_BELOW:
+        log.warning(
+            "With %d validation images, luck will largely choose the winner, and its validation "
+            "scores will flatter it. Raise val_fraction, or use `train`.",
+            images,
+        )
 
 
 @contextmanager

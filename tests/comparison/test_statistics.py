@@ -59,6 +59,14 @@ def test_what_two_methods_share_cancels():
     assert difference(runs, runs, 0.05) == Estimate(0, 0, 0, 0)
 
 
+@pytest.mark.parametrize("images", [8, 200])
+def test_equal_answers_on_few_images_do_not_prove_equal_accuracy(images):
+    runs = [measured(test=split(images))["accuracy"]] * 3
+    unseen = stats.binomtest(0, images).proportion_ci(0.95).high
+    found = difference(runs, runs, 0.05)
+    assert (found.low, found.high) == pytest.approx((-unseen, unseen))
+
+
 def test_every_score_is_the_one_that_training_reports():
     test = split(300)
     found, reported = measured(test=test), score(test["logits"], test["labels"])

@@ -103,6 +103,12 @@ def test_a_dry_run_estimates_and_writes_nothing(tmp_path, caplog):
     assert not (tmp_path / "s").exists()
 
 
+@pytest.mark.parametrize(("val_fraction", "warned"), [(0.3, True), (0.6, False)])
+def test_a_search_on_few_validation_images_says_so(tmp_path, caplog, val_fraction, warned):
+    search(tmp_path, trials=1, members=2, val_fraction=val_fraction)
+    assert ("luck will largely choose" in caplog.text) == warned
+
+
 def test_a_search_needs_validation_images(tmp_path):
     with pytest.raises(UserError, match="validation images to choose by"):
         search(tmp_path, val_fraction=0)
