@@ -40,7 +40,7 @@ def tune(config: TuneConfig | Location | None = None, **settings: Any) -> "Searc
     shared = len({x.learners for x in configs}) if space.shared_epochs else 0
     log_disk(configs, dataset, stored=2 * at_once + shared + chosen.keep + 1)
     if chosen.dry_run:
-        log_time(configs, dataset, jobs=chosen.trials)
+        log_time(configs, dataset, jobs=space.most_trials(chosen.trials))
         return Search(folder, TuneConfig.parse(recipe), [])
     with open_search(chosen, space, dataset, folder) as plan:
         if not plan.done:

@@ -1,5 +1,6 @@
 """A search space: the options of each setting that is searched."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -73,6 +74,12 @@ class Space:
             key: [x.given() if isinstance(x, Range) else x for x in options]
             for key, options in self.options.items()
         }
+
+    def most_trials(self, wanted: int) -> int:
+        """A grid ends once it is used up."""
+        if any(isinstance(x, Range) for options in self.options.values() for x in options):
+            return wanted
+        return min(wanted, math.prod(map(len, self.options.values())))
 
     @property
     def shared_epochs(self) -> int:

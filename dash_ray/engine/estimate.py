@@ -46,7 +46,7 @@ def log_time(configs: Sequence[TrainConfig], dataset: Dataset, jobs: int) -> Non
     log.info(
         "Time, with no epoch pruned or shared: %s TFLOP. One process on this machine's %s would "
         "take %s; divide by the workers that run at once.",
-        f"{flops / 1e12:,.3g}",
+        f"{flops / 1e12:,.0f}" if flops >= 1e14 else f"{flops / 1e12:.3g}",
         device,
         _duration(flops / rate),
     )

@@ -56,6 +56,11 @@ def test_values_take_the_type_of_their_setting():
         assert values["model"] in (["small"], ["small", "resnet10"])
 
 
+@pytest.mark.parametrize(("space", "trials"), [("grid_gamma", 5), ("dash", 20)])
+def test_a_grid_is_estimated_at_its_own_size(space, trials):
+    assert TuneConfig.parse({"space": space}).search_space().most_trials(20) == trials
+
+
 @pytest.mark.parametrize("name", BUNDLED)
 def test_every_bundled_space_has_an_effect_and_survives_being_stored(name):
     method = {"grid_delta": "dice"}.get(name, name if name in METHODS else "dash")
