@@ -48,6 +48,7 @@ ROWS: dict[str, dict[str, Any]] = {
     "two-radius": THROUGHOUT | {"rho1": 0.7, "form": "two_radius"},
     **{f"late-{x}": {"rho1": x} for x in (0.3, 1, 2)},
     "late-sam-1": {"method": "sam", "rho1": 1},
+    "late-gamma": {"rho1": 2, "gamma": 1},
     "defaults": {},
     "underfit-plain": UNDERFIT | PLAIN,
     **{f"underfit-{name}": UNDERFIT | PLAIN | recipe for name, recipe in RECIPES.items()},

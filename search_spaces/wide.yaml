@@ -2,7 +2,7 @@
 # On a small data set, the rate and the weight decay matter more than the radii.
 lr:
   - {low: 0.03, high: 0.2, log: true, when: {optimizer: sgd}}
-  - {low: 0.0005, high: 0.005, log: true, when: {optimizer: adamw}}
+  - {low: 0.0001, high: 0.005, log: true, when: {optimizer: adamw}}
 weight_decay:
   - {low: 0.0005, high: 0.01, log: true, when: {optimizer: sgd}}
   - {low: 0.005, high: 0.5, log: true, when: {optimizer: adamw}}
