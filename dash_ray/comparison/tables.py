@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from dash_ray.comparison.folder import Comparison
 from dash_ray.comparison.scales import SCALES
 from dash_ray.comparison.verdict import listed
+from dash_ray.results.run import amount
 
 Rows = tuple[list[str], list[list[str]]]
 """The headings, and the rows."""
-
-
-def amount(number: float) -> str:
-    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
 
 def judgements(comparison: Comparison) -> Rows:

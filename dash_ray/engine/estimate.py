@@ -20,6 +20,7 @@ from dash_ray.engine.local import local_device
 from dash_ray.engine.training import Training
 from dash_ray.errors import TrainingError
 from dash_ray.models.catalog import build, multiply_adds
+from dash_ray.results.run import amount
 from dash_ray.storage import Folder
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ def log_time(configs: Sequence[TrainConfig], dataset: Dataset, jobs: int) -> Non
     log.info(
         "Time, with no epoch pruned or shared: %s TFLOP. One process on this machine's %s would "
         "take %s; divide by the workers that run at once.",
-        f"{flops / 1e12:,.0f}" if flops >= 1e14 else f"{flops / 1e12:.3g}",
+        amount(flops / 1e12),
         device,
         _duration(flops / rate),
     )

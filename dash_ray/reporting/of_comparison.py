@@ -10,6 +10,7 @@ from dash_ray.reporting import charts, learning, quality, searching
 from dash_ray.reporting.mistakes import mistakes
 from dash_ray.reporting.of_run import last_name, settings, subject, text
 from dash_ray.reporting.page import Block, Chart, Page, Table
+from dash_ray.results.run import amount
 
 LEAD_COLOURS = {1: charts.COLOURS[2], -1: charts.COLOURS[5], 0: "#5a6678"}
 SCORES_IN_A_CHART = 2
@@ -45,7 +46,7 @@ def _evidence(comparison: Comparison) -> list[Block]:
         [
             name,
             *(SCALES[score].value(each.scores[score].mean) for score in shown),
-            f"{each.cost('tflops') / least:.1f}× ({tables.amount(each.cost('tflops'))} TFLOP)",
+            f"{each.cost('tflops') / least:.1f}× ({amount(each.cost('tflops'))} TFLOP)",
             *map(str, (each.first.result["members"], each.first.config.epochs)),
         ]
         for name, each in scored.items()

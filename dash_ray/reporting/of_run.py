@@ -6,14 +6,13 @@ from typing import Any
 
 from dash_ray.comparison.predictions import SPLIT_NAMES, Predictions
 from dash_ray.comparison.scales import SCALES
-from dash_ray.comparison.tables import amount
 from dash_ray.config.train import TrainConfig
 from dash_ray.errors import UserError
 from dash_ray.reporting import learning, quality
 from dash_ray.reporting.mistakes import mistakes
 from dash_ray.reporting.page import Block, Page, Table
 from dash_ray.results.folder import read_settings
-from dash_ray.results.run import Run, cost
+from dash_ray.results.run import Run, amount, cost
 from dash_ray.storage import Folder
 
 FROM_PREDICTIONS = "Reliability, accuracy against members, confusions and uncertain images"

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from dash_ray.comparison.scales import SCALES
-from dash_ray.comparison.tables import amount
 from dash_ray.reporting import charts, learning, searching
 from dash_ray.reporting.of_run import (
     accuracy_phrase,
@@ -16,6 +15,7 @@ from dash_ray.reporting.of_run import (
 )
 from dash_ray.reporting.page import Block, Page, Table
 from dash_ray.results.lock import holder
+from dash_ray.results.run import amount
 from dash_ray.search.folder import BEST, Search
 from dash_ray.search.trial import Trial
 

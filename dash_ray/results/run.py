@@ -37,6 +37,11 @@ def cost(history: Sequence[Epoch]) -> dict[str, float]:
     }
 
 
+def amount(number: float) -> str:
+    """A cost, as text."""
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
 @dataclass(frozen=True)
 class Run:
     folder: Folder
